@@ -1,0 +1,11 @@
+# What URDF cannot say about the Panda. Lists follow the joints' order.
+flange: panda_link8
+home: [0, -0.3, 0, -2.2, 0, 1.9, 0]
+acceleration: [15, 7.5, 10, 12.5, 15, 20, 20]
+jerk: [7500, 3750, 5000, 6250, 7500, 10000, 10000]
+min_manipulability: 0.015
+# The joint servo is a spring, so accelerating bends the arm off its command. These keep that under 0.4 mm.
+servo_acceleration: [0.8, 0.6, 0.8, 1.0, 2.0, 2.0, 6.0]
+stiffness: [3000, 3000, 3000, 2500, 2500, 2000, 2000]
+damping: [140, 150, 130, 100, 50, 45, 35]
+armature: [0.195, 0.195, 0.195, 0.195, 0.195, 0.195, 0.195]

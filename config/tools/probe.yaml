@@ -1,0 +1,4 @@
+# A plain 5 mm shaft.
+length: 0.42
+radius: 0.0025
+mass: 0.2

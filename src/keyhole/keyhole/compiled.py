@@ -1,0 +1,84 @@
+"""How Keyhole's hot loops are compiled and cached.
+
+Control code keeps its state in NumPy records of fixed size and allocates nothing, so it is compiled
+without reference counting.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from keyhole import folders
+
+Record = Any  # one element of a structured array
+Array = Any  # an array inside compiled code
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Fused multiply-add only: the other fast-math flags would compile away the checks for NaN.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}}
+
+
+def inner(function: F) -> F:
+    """Compile a function that only compiled code calls."""
+    return numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def small(function: F) -> F:
+    """As `inner`, and always inlined."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return numba.njit(**options, **_OPTIONS)(function)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, on first use, and keep it on disk."""
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder())
+    try:
+        return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+@cache
+def _cache_folder() -> Path:
+    # numba notices a change only in a kernel's own file, not in what it calls: key on all of them.
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        source = path.read_bytes()
+        if b"keyhole.compiled" in source:
+            digest.update(source)
+    return folders.cache("kernels") / digest.hexdigest()[:16]
+
+
+def record(**fields: Any) -> np.dtype:
+    """A record type. A field is a type, a `(type, shape)` pair, or the shape of a float array."""
+
+    def field(kind: Any) -> Any:
+        is_shape = isinstance(kind, int) or (isinstance(kind, tuple) and isinstance(kind[0], int))
+        return (np.float64, kind) if is_shape else kind
+
+    return np.dtype([(name, field(kind)) for name, kind in fields.items()], align=True)
+
+
+def reader_of(dtype: np.dtype) -> Callable[[int, int], Record]:
+    """A compiled function `(address, index)` giving that record of the array at that address.
+
+    An address costs nothing to pass from Python, and can be stored in another record. The caller keeps
+    the array alive.
+    """
+    element = numba.from_dtype(dtype)
+
+    @intrinsic
+    def read(context: Any, address: Any, index: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            offset = builder.mul(arguments[1], context.get_constant(numba.int64, dtype.itemsize))
+            return builder.inttoptr(builder.add(arguments[0], offset), context.get_value_type(element))
+
+        return element(numba.int64, numba.int64), generate
+
+    return read

@@ -1,0 +1,1 @@
+"""Poses, meshes, label volumes and the distances to them."""

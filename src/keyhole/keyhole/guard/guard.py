@@ -1,0 +1,256 @@
+"""The guard as programs use it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from numpy.typing import ArrayLike
+
+from keyhole.cell import Cell
+from keyhole.errors import InputError, unknown
+from keyhole.fixtures.rules import Custom
+from keyhole.geometry.poses import Floats
+from keyhole.guard import cycle, records
+from keyhole.guard.custom import CustomWall
+from keyhole.guard.cycle import AT_REST, CHECK, COMMIT, PREPARE, RESET, RETRY, SOLVE, WHOLE_STEP
+from keyhole.guard.feedback import Feedback, Sensor
+from keyhole.guard.layout import Layout
+from keyhole.guard.moving import MovingWall
+from keyhole.guard.requests import PerArm, Requests, numbers
+from keyhole.guard.result import Step
+from keyhole.guard.sensing import MAX_ERROR_M, STALE_S
+from keyhole.guard.solvers import other_solver
+
+RESUME_WITHIN_RAD = 0.005  # an arm this near its last command continues from it, so that nothing steps
+
+_REASONS = {
+    records.BAD_JOINTS: "a measured joint of {arm} is not finite",
+    records.BAD_TARGET: "the target of {arm} is not finite",
+    records.STALE_JOINTS: f"the joint states are older than {STALE_S * 1e3:g} ms",
+    records.STALE_POSE: f"the pose of {{wall}} is older than {STALE_S * 1e3:g} ms",
+    records.TRACKING: f"{{arm}} is not following: its tip is over {MAX_ERROR_M * 1e3:g} mm, or a joint 0.1 rad, off",
+    records.OFF_PORT: f"the shaft of {{arm}} is over {MAX_ERROR_M * 1e3:g} mm from its port",
+    records.SOLVER: "the QP solver failed",
+}
+
+
+class Guard:
+    """Turns targets into joint commands that keep every fixture of a cell. Use it from one thread."""
+
+    def __init__(self, cell: Cell) -> None:
+        if not cell.arms:
+            raise InputError(f"{cell.path}: arms: there is no arm to guard")
+        try:
+            self._solver = None if cell.spec.solver == "daqp" else other_solver(cell.spec.solver)
+        except InputError as error:
+            raise InputError(f"{cell.path}: {error}") from None
+        self.cell, self._layout = cell, Layout(cell)
+        self._core, self._address, self._arms = self._layout.core, self._layout.address, len(cell.arms)
+        joints = len(cell.start)
+        self._measured, self._command = self._core["measured"][:joints], self._core["command"][:joints]
+        self._tips, self._jaws = self._core["tips"][: self._arms], self._core["jaws"][: self._arms]
+        self._shapes, self._all_given = (self._measured.shape, self._tips.shape), (1 << self._arms) - 1
+        self._has_jaws = any(arm.robot.has_jaw for arm in cell.arms.values())
+        self._requests, self._sensor = Requests(self._layout), Sensor(self._layout)
+        self._moving = {name: MovingWall(self._layout, name) for name, s in cell.anatomy.items() if s.spec.moving}
+        self._customs: dict[Custom, CustomWall] = {}
+        self._started = self._enabling = self._plain = False
+        self._code, self._stop_reason, self._steps_before = AT_REST, "", 0
+        self.fixture_set: str | None = None
+        self._activate(cell.first_set)
+        # Load the compiled code now, so that no control cycle waits for it.
+        self._run = cycle.run.compile("int64(int64, int64, int64)")
+        self.reset(cell.start)
+        self.feedback()
+        self._started = self._plain = False
+
+    def step(
+        self,
+        q: ArrayLike,
+        tips: ArrayLike | PerArm,
+        *,
+        orientations: PerArm = None,
+        rolls: PerArm = None,
+        jaws: PerArm = None,
+        clutch: bool | Sequence[bool] = False,
+        age_s: float = 0.0,
+    ) -> Step:
+        """Advance by one period, from the measured joints `q` towards the targets `tips`, shape (arms, 3).
+
+        `orientations` are quaternions (x, y, z, w) of the tips, `rolls` are angles about the shafts from
+        the start, and `jaws` are openings. None, for all arms or one, means no new target. `clutch` holds
+        all arms or some. `age_s` is how old `q` is.
+        """
+        if (
+            self._plain
+            and orientations is rolls is jaws is None
+            and clutch is False
+            and age_s <= STALE_S
+            and type(q) is type(tips) is ndarray
+            and (q.shape, tips.shape) == self._shapes
+        ):
+            self._measured[...] = q
+            self._tips[...] = tips
+            self._code = code = self._run(self._address, WHOLE_STEP, self._all_given)
+            return Step(self._command.copy(), code, self._arms, self._jaws.copy() if self._has_jaws else None, None)
+        return self._full_step(q, tips, orientations, rolls, jaws, clutch, age_s)
+
+    def _full_step(
+        self, q: ArrayLike, tips: Any, orientations: PerArm, rolls: PerArm, jaws: PerArm, clutch: Any, age_s: float
+    ) -> Step:
+        # Everything is checked before anything changes, so that a refused call leaves no trace.
+        measured = numbers("q", q, self._measured.shape)
+        request = self._requests.parse(tips, orientations, rolls, jaws, clutch)
+        if not self._started:
+            self.reset(measured)
+        elif self._enabling and self._code & AT_REST:
+            self._resume(measured)
+        if not age_s <= STALE_S + 1e-9:
+            self._latch(records.STALE_JOINTS)
+        self._measured[...] = measured
+        given, bad_arm = self._requests.apply(request)
+        if bad_arm is not None:
+            self._latch(records.BAD_TARGET, bad_arm)
+        self._code = self._advance(given)
+        self._plain = self._compiled_only and not (self._enabling or self._requests.lingering)
+        return Step(self._command.copy(), self._code, self._arms, self._jaws.copy(), self._requests.rejected(request))
+
+    @property
+    def _compiled_only(self) -> bool:
+        return self._solver is None and not self._customs
+
+    def _advance(self, given: int) -> int:
+        run, address, core = self._run, self._address, self._core
+        if self._compiled_only:
+            return run(address, WHOLE_STEP, given)
+        self._ask_customs(CustomWall.add_contacts)
+        run(address, PREPARE if self._solver else PREPARE | SOLVE, given)
+        while self._solver and core["has_candidate"]:
+            self._solver(core["qp"], int(core["variables"]))
+            if not run(address, RETRY, 0):
+                break
+        run(address, CHECK, 0)
+        core["accepted"] = core["accepted"] and all(self._ask_customs(CustomWall.admits_candidate))
+        return run(address, COMMIT, 0)
+
+    def _ask_customs(self, method: Any) -> list[Any]:
+        try:
+            return [method(custom) for custom in self._customs.values()]
+        except Exception as error:  # whatever a user's fixture raises, the arm must still get its stop
+            self.stop(f"a fixture raised {error!r}")
+            return [False]
+
+    def reset(self, q: ArrayLike, jaws: ArrayLike | None = None) -> None:
+        """Start from rest at `q`. A fault stays latched: only `enable` ends it."""
+        measured = numbers("q", q, self._measured.shape)
+        openings = self._jaws.copy() if jaws is None else numbers("jaws", jaws, self._jaws.shape)
+        if not (np.isfinite(measured).all() and np.isfinite(openings).all()):
+            raise InputError("q: the guard cannot start from joint positions that are not finite")
+        parts = zip(self.cell.arms.values(), self.cell.split(measured), openings, strict=True)
+        variables = [x for arm, joints, jaw in parts for x in (*joints, *[jaw][: arm.robot.has_jaw])]
+        self._core["q"][: len(variables)] = variables
+        self._steps_before += int(self._core["steps"])
+        self._code = self._run(self._address, RESET | COMMIT, 0)
+        self._requests.set_zero_roll(measured, keep=self._started)
+        for custom in self._customs.values():
+            custom.floor_m = -math.inf
+        self._started = True
+
+    def stop(self, reason: str = "a stop was commanded") -> None:
+        """Latch a fault. Keep calling `step`: it brakes the arms."""
+        if self._core["fault"] == records.HEALTHY:
+            self._stop_reason = reason
+        self._latch(records.STOPPED)
+
+    def _latch(self, cause: int, culprit: int = 0) -> None:
+        self._enabling = False
+        if self._core["fault"] == records.HEALTHY:
+            self._core["fault"], self._core["culprit"] = cause, culprit
+
+    def enable(self) -> None:
+        """End a fault, at the first step that finds the arms at rest. They hold until the next target."""
+        self._enabling, self._plain = self.fault is not None, False
+
+    def _resume(self, measured: Floats) -> None:
+        self._enabling = False
+        if np.isfinite(measured).all():
+            self._core["fault"], self._core["failures"] = records.HEALTHY, 0
+            astray = self._core["arms"]["tracking_error"].max() > MAX_ERROR_M / 2
+            if astray or np.abs(measured - self._command).max() > RESUME_WITHIN_RAD:
+                self.reset(measured)
+
+    @property
+    def fault(self) -> str | None:
+        """Why the guard is in its fault state, or None."""
+        cause, culprit = int(self._core["fault"]), int(self._core["culprit"])
+        if cause in (records.HEALTHY, records.STOPPED):
+            return None if cause == records.HEALTHY else self._stop_reason
+        if cause == records.STALE_POSE:
+            return _REASONS[cause].format(wall=self._layout.wall_names[culprit])
+        return _REASONS[cause].format(arm=self._layout.arms[culprit].name)
+
+    @property
+    def slack_steps(self) -> int:
+        """How many steps had no solution that met every row, and took the least slack."""
+        return int(self._core["slack_steps"])
+
+    @property
+    def rejected_steps(self) -> int:
+        """How many steps failed the check, and ran the last checked stop instead."""
+        return int(self._core["rejected_steps"])
+
+    def feedback(self) -> list[Feedback]:
+        """Each arm's clearance, warning level and feedback force."""
+        return self._sensor.read()
+
+    def move(
+        self,
+        name: str,
+        pose: ArrayLike,
+        *,
+        velocity: ArrayLike | None = None,
+        spin: ArrayLike | None = None,
+        age_s: float = 0.0,
+    ) -> None:
+        """Give the 4 × 4 pose of a `moving` structure, at least every 50 ms.
+
+        The velocity of its origin and its spin, both in world, are found from past poses unless given.
+        """
+        if name not in self._moving:
+            raise InputError(unknown("moving structure", name, self._moving))
+        pose = numbers("pose", pose, (4, 4)).copy()
+        velocity, spin = (None if x is None else numbers("velocity and spin", x, (3,)) for x in (velocity, spin))
+        if not all(np.isfinite(x).all() for x in (pose, velocity, spin, age_s) if x is not None):
+            self.stop(f"the pose of {name} is not finite")
+        elif np.abs(pose[:3, :3] @ pose[:3, :3].T - np.eye(3)).max() > 1e-5:
+            raise InputError(f"pose of {name}: its upper left 3 × 3 must be a rotation")
+        else:
+            now_s = (self._steps_before + int(self._core["steps"])) * self.cell.period_s
+            self._moving[name].update(pose, velocity, spin, now_s, max(age_s, 0.0))
+
+    def select(self, fixture_set: str) -> None:
+        """Switch to one of the cell's `sets`. A wall that the arm is already in lets it out, but no deeper."""
+        self._activate(fixture_set)
+
+    def _activate(self, fixture_set: str | None) -> None:
+        layout, names = self._layout, self.cell.active(fixture_set)
+        pairs, active = layout.pairs, np.isin(layout.pair_names, names)
+        fresh = active & ~pairs["active"]
+        pairs["fresh"] |= fresh
+        pairs["bound"][fresh], pairs["floor"][fresh] = -math.inf, pairs["margin"][fresh]
+        pairs["active"], layout.walls["active"] = active, np.isin(layout.wall_names, names)
+        # The next step runs the checked stop, and measures what that leaves of each new margin.
+        self._core["resurvey"] = self._core["resurvey"] or fresh.any()
+        guides = self._core["arms"]["guide"]
+        guides["count"] = 0
+        for rule, waypoints in (guide for name in names for guide in layout.guides.get(name, [])):
+            guides[rule.arm] = (waypoints.ctypes.data, len(waypoints), rule.stiffness, 0.0, False)
+        self._customs = {
+            rule: self._customs.get(rule) or CustomWall(layout, rule)
+            for name in names
+            for rule in self.cell.rules[name]
+            if isinstance(rule, Custom)
+        }
+        self.fixture_set, self._plain = fixture_set, False

@@ -1,0 +1,248 @@
+"""The step's QP over the next joint velocities.
+
+Every limit that rest satisfies is widened just enough to admit braking, the `witness`. Only the port and
+the rows that push can then conflict, and `retry` gives those the least slack that solves it.
+"""
+
+import math
+
+from keyhole.compiled import Array, Record, inner, small
+from keyhole.geometry.vectors import ZERO, Vec, between, clip, cross, dot, norm, row, scale, sub, unit, vec
+from keyhole.guard.brake import slowing_per_s
+from keyhole.guard.records import FOLLOWING, FULL_TURN, NO_TURN, UNBOUNDED
+from keyhole.guard.targets import approach_speed, gain_per_s, wanted_spin, wanted_velocity
+from keyhole.guard.task import POSTURE_STEPS, across, dot_over, find_posture, tip_motion
+from keyhole.robots.kinematics import acceleration_at, add_row
+
+DAMPING_M2 = 4e-6  # the cost of joint speed beside that of tip velocity
+BLOCKED_DAMPING_S2 = 0.05  # more of it while the tip cannot do as asked, as near a singularity
+TURN_WEIGHT_M2 = 3e-4
+LIMIT_BRAKING = 1.5  # rad/s² towards a joint limit: inside the FR3's own curve of speed by position
+CENTRED_M = 1e-8
+SLACK_ROUNDS = 8
+EQUALITY = 5  # DAQP's mark
+
+
+@inner
+def _add_row(core: Record, lower: float, upper: float) -> None:
+    """Move `qp.row` into the problem, and leave it zero for the next."""
+    qp, n = core.qp, core.variables
+    for j in range(n):
+        qp.A[qp.rows * n + j], qp.row[j] = qp.row[j], 0.0
+    i = n + qp.rows
+    qp.lower[i], qp.upper[i], qp.sense[i] = lower, upper, EQUALITY if lower == upper else 0
+    qp.rows += 1
+
+
+@inner
+def _at_least(core: Record, lower: float, pushes: bool) -> None:
+    braking = dot_over(core.qp.row, core.qp.witness, 0, core.variables)
+    _add_row(core, lower if pushes else min(lower, braking), UNBOUNDED)
+
+
+@inner
+def _add_cost(core: Record, arm: Record, coefficients: Array, wanted: float, weight: float) -> None:
+    qp, n = core.qp, core.variables
+    for i in range(arm.first, arm.end):
+        weighted = weight * coefficients[i]
+        qp.f[i] -= weighted * wanted
+        for j in range(arm.first, arm.end):
+            qp.H[i * n + j] += weighted * coefficients[j]
+
+
+@inner
+def _find_witness(core: Record) -> None:
+    """The velocity after one step of braking, as hard as the limit on jerk allows."""
+    dt, brake = core.dt, core.next_brake
+    per_s = brake.drop / dt
+    for j in range(core.variables):
+        room = core.joints[j].acceleration_step + math.copysign(1.0, core.v[j]) * (brake.bend[j] - core.a[j])
+        per_s = min(per_s, max(0.0, 0.95 * room) / (abs(core.v[j]) + 1e-300))
+    for j in range(core.variables):
+        core.qp.witness[j] = core.v[j] * (1.0 - per_s * dt) + brake.bend[j] * dt
+
+
+@small
+def _speed_toward_limit(joint: Record, gap: float, horizon_s: float) -> float:
+    gap = max(0.0, gap - joint.room)
+    return min(gap / horizon_s, math.sqrt(2.0 * LIMIT_BRAKING * gap))
+
+
+@inner
+def _limit_joints(core: Record, arm: Record) -> None:
+    qp, dt = core.qp, core.dt
+    for j in range(arm.first, arm.end):
+        joint, v, a = core.joints[j], core.v[j], core.a[j]
+        slowest = v + dt * max(-joint.acceleration, a - joint.acceleration_step)
+        fastest = v + dt * min(joint.acceleration, a + joint.acceleration_step)
+        qp.witness[j] = clip(qp.witness[j], slowest, fastest)
+        speed = min(joint.speed, arm.cap_s * joint.acceleration)
+        down = min(speed, _speed_toward_limit(joint, core.q[j] - joint.true_lower, core.horizon_s))
+        up = min(speed, _speed_toward_limit(joint, joint.true_upper - core.q[j], core.horizon_s))
+        qp.lower[j] = max(slowest, min(-down, qp.witness[j]))
+        qp.upper[j] = min(fastest, max(up, qp.witness[j]))
+        qp.sense[j] = 0
+
+
+@inner
+def _hold(core: Record, arm: Record) -> None:
+    bend, per_s = core.next_brake.bend, 1.0 / core.dt
+    for j in range(arm.first, arm.end):
+        per_s = min(per_s, slowing_per_s(core.joints[j], core.v[j], bend[j], core.dt))
+    kept = max(0.0, 1.0 - per_s * core.dt)
+    for j in range(arm.first, arm.end):
+        core.qp.H[j * core.variables + j] = 1.0
+        core.qp.f[j] = -kept * (core.v[j] + bend[j] * core.dt) if kept > 1e-9 else 0.0
+
+
+@inner
+def _follow(core: Record, arm: Record) -> None:
+    qp, n = core.qp, core.variables
+    wanted, present = wanted_velocity(core, arm), tip_motion(arm, core.v)
+    for i in range(3):
+        _add_cost(core, arm, arm.rows[i], wanted[i], 1.0)
+    shortfall = sub(wanted, present)
+    damping = DAMPING_M2 + BLOCKED_DAMPING_S2 * dot(shortfall, shortfall)
+    # The posture changes only while the tip moves, so that a still instrument means a still arm.
+    activity = min(1.0, norm(present) / 0.02)
+    for j in range(arm.first, arm.first + arm.joints):
+        qp.H[j * n + j] += damping
+        qp.f[j] -= damping * activity * arm.posture[j]
+    if arm.turn != NO_TURN:
+        spin, coefficients = wanted_spin(core, arm), core.scratch[0]
+        for i in range(0 if arm.turns_freely and arm.turn == FULL_TURN else 2, 3):
+            axis = row(arm.tip_axes, i)
+            for j in range(arm.first, arm.end):
+                coefficients[j] = 0.0
+            add_row(core.frames, core.poses, arm.tip_frame, ZERO, ZERO, axis, coefficients)
+            _add_cost(core, arm, coefficients, dot(axis, spin), TURN_WEIGHT_M2 + 4.0 * damping)
+    for j in range(arm.first + arm.joints, arm.end):  # the jaw, if any
+        error = clip(arm.jaw, core.joints[j].lower, core.joints[j].upper) - core.q[j]
+        speed = approach_speed(abs(error), 0.4 * core.joints[j].acceleration, gain_per_s(arm, core.dt))
+        qp.H[j * n + j] += TURN_WEIGHT_M2
+        qp.f[j] -= TURN_WEIGHT_M2 * math.copysign(speed, error)
+
+
+@inner
+def _limit_task(core: Record, arm: Record) -> None:
+    coefficients = core.qp.row
+    for k in range(arm.port_rows):
+        error = arm.port_error[k]
+        for j in range(arm.first, arm.end):
+            coefficients[j] = arm.rows[3 + k, j]
+        recentre = arm.state == FOLLOWING and abs(error) > CENTRED_M
+        speed = clip(-error / core.horizon_s, -0.002, 0.002) if recentre else 0.0
+        speed -= 0.5 * core.dt * arm.bias[3 + k]
+        _add_row(core, speed, speed)
+    direction, speed = unit(tip_motion(arm, core.v))
+    if speed > 0.5 * arm.tip_speed:
+        for j in range(arm.first, arm.end):
+            coefficients[j] = -dot(direction, (arm.rows[0, j], arm.rows[1, j], arm.rows[2, j]))
+        _at_least(core, 0.5 * core.dt * dot(direction, vec(arm.bias)) - 0.99 * arm.tip_speed, False)
+    if arm.manipulability < 3.0 * arm.min_manipulability:
+        for j in range(arm.first, arm.end):
+            coefficients[j] = arm.manipulability * arm.manipulability_gradient[j]
+        gap = max(0.0, arm.manipulability - arm.min_manipulability)
+        _at_least(core, -gap / (core.horizon_s + 3.0 * POSTURE_STEPS * core.dt), False)
+
+
+@inner
+def _add_point(core: Record, body: Record, u: float, direction: Vec) -> float:
+    """Add the speed of a body's point along a direction to `qp.row`. Returns that speed's second-order part."""
+    point = between(row(body.sweep, 0), row(body.sweep, 1), u)
+    add_row(core.frames, core.poses, body.frame, point, direction, ZERO, core.qp.row)
+    return 0.5 * core.dt * dot(direction, acceleration_at(core.poses[body.frame], point))
+
+
+@inner
+def _withdraw_only(core: Record, arm: Record) -> None:
+    """An instrument that is in an organ already may only go back the way it came, with its wrist still."""
+    shaft = core.bodies[arm.shaft]
+    x, y = across(core, arm, core.poses)
+    for u in range(1 if arm.has_port else 0, 2):
+        for direction in (x, y):
+            speed = -_add_point(core, shaft, float(u), direction)
+            _add_row(core, speed, speed)
+    _at_least(core, -_add_point(core, shaft, 1.0, cross(y, x)), False)
+    qp = core.qp
+    for f in range(shaft.frame + (arm.tip_frame == shaft.frame), arm.end_frame):
+        j = core.frames[f].variable
+        qp.lower[j] = max(qp.lower[j], min(0.0, qp.witness[j]) - 1e-9)
+        qp.upper[j] = min(qp.upper[j], max(0.0, qp.witness[j]) + 1e-9)
+
+
+@inner
+def _limit_contact(core: Record, contact: Record) -> None:
+    body, normal, allowed = core.bodies[contact.body], vec(contact.normal), contact.allowed
+    lower = -_add_point(core, body, contact.u, normal)
+    if contact.other >= 0:
+        other = core.bodies[contact.other]
+        if other.arm != body.arm:
+            # Each arm gets half of the gap and a row of its own, so that neither can shove the other.
+            allowed *= 0.5
+            _at_least(core, lower - allowed, False)
+            lower = 0.0
+        lower -= _add_point(core, other, contact.v, scale(normal, -1.0))
+    _at_least(core, lower - allowed, allowed < 0.0)
+
+
+@inner
+def build(core: Record) -> None:
+    qp, n = core.qp, core.variables
+    qp.rows, qp.rounds, qp.found = 0, 0, False
+    for i in range(n * n):
+        qp.H[i] = 0.0
+    for j in range(n):
+        qp.f[j] = 0.0
+    _find_witness(core)
+    for a in range(core.arm_count):
+        _limit_joints(core, core.arms[a])
+    for a in range(core.arm_count):
+        arm = core.arms[a]
+        if (core.steps + a) % POSTURE_STEPS == 0 or core.steps == 0:
+            find_posture(core, arm)
+        if arm.state == FOLLOWING:
+            _follow(core, arm)
+        else:
+            _hold(core, arm)
+        _limit_task(core, arm)
+        if arm.pierced:
+            _withdraw_only(core, arm)
+    for k in range(core.contact_count):
+        _limit_contact(core, core.contacts[k])
+
+
+@inner
+def retry(core: Record) -> bool:
+    """After a solve: keep its result, and return True if a changed problem is to be solved next.
+
+    An infeasible problem is bisected between itself and one that braking satisfies. The target is dropped
+    meanwhile, so that slack can never buy tracking.
+    """
+    qp, n = core.qp, core.variables
+    for j in range(n):
+        qp.solved &= math.isfinite(qp.x[j])
+    if qp.solved:
+        qp.found = True
+        for j in range(n):
+            qp.best[j] = clip(qp.x[j], qp.lower[j], qp.upper[j])
+    if (qp.solved and qp.rounds == 0) or qp.rounds == SLACK_ROUNDS or (qp.rounds and not qp.found):
+        return False
+    if qp.rounds == 0:
+        core.slack_steps += 1
+        qp.too_tight, qp.loose_enough, qp.share = 0.0, 1.0, 1.0
+        for i in range(n, n + qp.rows):
+            qp.strict_lower[i], qp.strict_upper[i], qp.sense[i] = qp.lower[i], qp.upper[i], 0
+        for i in range(n * n):
+            qp.H[i] = 1.0 if i % (n + 1) == 0 else 0.0
+        for j in range(n):
+            qp.f[j] = -qp.witness[j]
+    else:
+        qp.too_tight, qp.loose_enough = (qp.too_tight, qp.share) if qp.solved else (qp.share, qp.loose_enough)
+        qp.share = 0.5 * (qp.too_tight + qp.loose_enough)
+    qp.rounds += 1
+    for r in range(qp.rows):
+        i, braking = n + r, dot_over(qp.A[r * n :], qp.witness, 0, n)
+        qp.lower[i] = qp.strict_lower[i] + qp.share * min(0.0, braking - qp.strict_lower[i]) - 1e-7
+        qp.upper[i] = qp.strict_upper[i] + qp.share * max(0.0, braking - qp.strict_upper[i]) + 1e-7
+    return True

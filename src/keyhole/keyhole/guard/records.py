@@ -1,0 +1,123 @@
+"""The guard's whole state, as records that compiled code and Python both read. SI units, in world."""
+
+import numpy as np
+
+from keyhole.compiled import reader_of, record
+from keyhole.geometry.field import GRID
+from keyhole.robots.chain import MAX_JOINTS, MAX_VARIABLES
+from keyhole.robots.kinematics import FRAME, POSE
+from keyhole.robots.robot import MAX_BODIES
+from keyhole.spec.cell_file import MAX_ARMS
+
+VARIABLES = MAX_ARMS * MAX_VARIABLES
+FRAMES = 1 + MAX_ARMS * MAX_JOINTS
+MAX_CONTACTS = 96
+MAX_NEAR = 12  # contacts between one body and one mesh or field
+MAX_HINTS = 4
+MAX_ROWS = 2 * MAX_CONTACTS + 10 * MAX_ARMS
+UNBOUNDED = 1e30
+
+# States of an arm, causes of a fault, kinds of pair, and what of an orientation is asked for.
+FOLLOWING, HOLDING, FAULT = range(3)
+HEALTHY, BAD_JOINTS, BAD_TARGET, BAD_POSE, STALE_JOINTS, STALE_POSE, TRACKING, OFF_PORT, SOLVER, STOPPED = range(10)
+CAPSULE, INSIDE, PLANE, CONE, BODY, MESH, FIELD = range(7)
+NO_TURN, ROLL_ONLY, FULL_TURN = range(3)
+
+# A joint's limits as the QP may use them. `lower` and `upper` stretch to cover a start beyond them.
+JOINT = record(
+    lower=float, upper=float, true_lower=float, true_upper=float, room=float,
+    speed=float, acceleration=float, acceleration_step=float, max_trim=float, max_error=float,
+    trim=float, trim_speed=float,
+)  # fmt: skip
+
+# The stop that follows a command: q(s) = q + v s + bend s (s + dt) / 2, where ds/dt starts at 1 and
+# falls by `drop` each step, so that s ends at `end_s`.
+BRAKE = record(q=VARIABLES, v=VARIABLES, bend=VARIABLES, drop=float, end_s=float, steps=int, s=float)
+
+# A capsule of an arm. `sweep` holds both ends' positions, velocities and curvatures along the stop:
+# x(s) = x + velocity s + curvature s². `travel` bounds that motion up to the horizon.
+CAPSULE_BODY = record(
+    arm=int, frame=int, ends=(2, 3), sweep=(6, 3), committed=(2, 3), travel=float, moved=float
+)
+
+# `axes` and `origin` map world into the wall's own frame, where `origin` lands on `centre`.
+WALL = record(
+    axes=(3, 3), origin=3, centre=3, radius=float, geometry=(2, 3), nodes=int, triangles=int, grid=GRID,
+    moving=bool, active=bool, velocity=3, spin=3, speed=float, shift=float, age_s=float, pierced=bool,
+    reported_pierced=bool,
+)  # fmt: skip
+
+# A span of a body against a wall or another body. The distances are between axes, so `margin` includes
+# the radii. Rows steer to `aim` and the check enforces `floor`; both are the margin, unless the pair
+# began inside it, and then they rise as it leaves. `bound` is a lower bound on the present distance.
+PAIR = record(
+    bound=float, margin=float, body=int, other=int, wall=int, kind=int, active=bool, fresh=bool, solid=bool,
+    span=2, other_span=2, aim=float, floor=float, least=float, hints=(int, MAX_HINTS), hint_count=int,
+)  # fmt: skip
+
+# The point at `u` of a body may approach along `-normal` at `allowed` m/s, relative to `v` of the other.
+CONTACT = record(body=int, u=float, other=int, v=float, normal=3, allowed=float)
+
+# A place where a sweep comes near a mesh or field, in the wall's frame.
+NEAR = record(distance=float, s=float, u=float, normal=3, point=3, triangle=int, lowest=float)
+
+# A polyline's vertices, with the arc length at each.
+WAYPOINT = record(point=3, length=float)
+GUIDE = record(address=int, count=int, stiffness=float, length=float, started=bool)
+
+# A target's velocity, from differences that agree with each other.
+TREND = record(velocity=3, difference=3)
+
+ARM = record(
+    # Fixed.
+    first=int, end=int, joints=int, first_output=int, first_frame=int, end_frame=int, shaft=int,
+    tip_frame=int, tip_in_frame=3, tip_axes_in_frame=(3, 3), across_in_frame=(2, 3),
+    has_port=bool, port_rows=int, port=3, port_axis=3, port_tolerance=float, port_share=float,
+    hole_diameter=float, shaft_diameter=float, turns_freely=bool,
+    tip_speed=float, settle_s=float, reaction_s=float, min_manipulability=float,
+    # The request.
+    state=int, silent_s=float, clutch=bool, request=3, target=3, trend=TREND, guide=GUIDE, tracked=bool,
+    turn=int, orientation=(3, 3), last_orientation=(3, 3), turn_trend=TREND, turn_tracked=bool, jaw=float,
+    # The task at the candidate command: the tip's three rows, then the port's two.
+    tip=3, committed_tip=3, tip_axes=(3, 3), rows=(5, VARIABLES), bias=5, factor=(6, 6),
+    port_error=2, committed_port_error=2, drift_share=float, cap_s=float,
+    posture=VARIABLES, manipulability=float, manipulability_gradient=VARIABLES,
+    # From measurement.
+    tracking_error=float, measured_port_error=float, pad=float, pierced=bool,
+)  # fmt: skip
+
+# DAQP's DAQPProblem and DAQPResult. Its settings are opaque here, but for their first field.
+DAQP_PROBLEM = record(
+    n=np.int32, m=np.int32, ms=np.int32, H=int, f=int, A=int, upper=int, lower=int, sense=int,
+    break_points=int, nh=np.int32, problem_type=np.int32,
+)  # fmt: skip
+DAQP_RESULT = record(
+    x=int, lam=int, fval=float, soft_slack=float, flag=np.int32, iterations=np.int32, nodes=np.int32,
+    solve_s=float, setup_s=float,
+)  # fmt: skip
+
+# min x'Hx/2 + f'x over the next joint velocities. `lower` and `upper` bound x, then the rows of A.
+_BOUNDS = VARIABLES + MAX_ROWS
+QP = record(
+    rows=int, row=VARIABLES, H=VARIABLES**2, f=VARIABLES, A=MAX_ROWS * VARIABLES, lower=_BOUNDS, upper=_BOUNDS,
+    sense=(np.int32, _BOUNDS), x=VARIABLES, multipliers=_BOUNDS, solved=bool,
+    witness=VARIABLES, best=VARIABLES, strict_lower=_BOUNDS, strict_upper=_BOUNDS,
+    rounds=int, too_tight=float, loose_enough=float, share=float, found=bool,
+    problem=DAQP_PROBLEM, result=DAQP_RESULT, settings=64, addresses=(int, 4),
+)  # fmt: skip
+
+CORE = record(
+    dt=float, variables=int, arm_count=int, body_count=int, wall_count=int, pair_count=int,
+    walls=int, pairs=int, moving_walls=bool,
+    fault=int, culprit=int, stopping_steps=int, steps=int, slack_steps=int, rejected_steps=int, failures=int,
+    accepted=bool, has_candidate=bool, horizon_s=float, resurvey=bool,
+    measured=VARIABLES, tips=(MAX_ARMS, 3), command=VARIABLES, jaws=MAX_ARMS,
+    q=VARIABLES, v=VARIABLES, a=VARIABLES, next_q=VARIABLES, next_v=VARIABLES,
+    scratch=(8, VARIABLES), small=(6, 6), vector=6,
+    brake=BRAKE, next_brake=BRAKE, contact_count=int, near_count=int,
+    joints=(JOINT, VARIABLES), arms=(ARM, MAX_ARMS), frames=(FRAME, FRAMES),
+    poses=(POSE, FRAMES), other_poses=(POSE, FRAMES), near=(NEAR, MAX_NEAR),
+    bodies=(CAPSULE_BODY, MAX_ARMS * (MAX_BODIES + 1)), contacts=(CONTACT, MAX_CONTACTS), qp=QP,
+)  # fmt: skip
+
+core_at, wall_at, pair_at, waypoint_at = map(reader_of, (CORE, WALL, PAIR, WAYPOINT))

@@ -1,0 +1,44 @@
+"""What a step returns."""
+
+import numpy as np
+
+from keyhole.geometry.poses import Floats
+from keyhole.guard.cycle import AT_REST
+
+STATES = ("following", "holding", "fault")
+
+
+class Step:
+    """The next command, `q`, and the state that it was made in."""
+
+    __slots__ = ("_arms", "_code", "_jaws", "_rejected", "q")
+
+    def __init__(self, q: Floats, code: int, arms: int, jaws: Floats | None, rejected: Floats | None) -> None:
+        self.q, self._code, self._arms, self._jaws, self._rejected = q, code, arms, jaws, rejected
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """Each arm's state: following, holding or fault. A fault stops every arm."""
+        return tuple(STATES[self._code >> 2 * arm & 3] for arm in range(self._arms))
+
+    @property
+    def state(self) -> str:
+        """The cell's state: following if any arm is."""
+        return min(self.states, key=STATES.index)
+
+    @property
+    def at_rest(self) -> bool:
+        return bool(self._code & AT_REST)
+
+    @property
+    def jaws(self) -> Floats:
+        """Each arm's jaw command [rad]; zero for a tool without jaws."""
+        return np.zeros(self._arms) if self._jaws is None else self._jaws
+
+    @property
+    def rejected(self) -> Floats:
+        """For each arm, the rotation vector [rad] from what its port allows to the orientation asked for."""
+        return np.zeros((self._arms, 3)) if self._rejected is None else self._rejected
+
+    def __repr__(self) -> str:
+        return f"Step(q={self.q!r}, states={self.states})"

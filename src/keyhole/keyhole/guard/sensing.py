@@ -1,0 +1,120 @@
+"""What comes in at the start of a step: measured joints, targets and the walls' motion."""
+
+import math
+
+from keyhole.compiled import Array, Record, inner, small
+from keyhole.geometry.vectors import Vec, along, clip, cross, dot, norm, put, put_row, row, scale, sub, vec
+from keyhole.guard import records
+from keyhole.guard.records import FAULT, FOLLOWING, HEALTHY, HOLDING, wall_at
+from keyhole.guard.targets import FARTHEST_M
+from keyhole.guard.task import dot_over, port_error_in, port_motion, tip_in, tip_motion
+from keyhole.robots.kinematics import place
+
+SILENCE_S = 0.1
+STALE_S = 0.05
+MAX_ERROR_M = 0.005
+PAD_DECAY_S = 1.0
+TRIM_GAIN_PER_S = 2.0
+TRIM_DEAD_BAND = 0.05  # of the largest trim: what friction leaves is not hunted
+TRIM_ACCELERATION_SHARE = 0.03
+
+
+@small
+def latch(core: Record, cause: int, culprit: int) -> None:
+    if core.fault == HEALTHY:
+        core.fault, core.culprit = cause, culprit
+
+
+@small
+def _finite(a: Vec) -> bool:
+    return math.isfinite(a[0]) and math.isfinite(a[1]) and math.isfinite(a[2])
+
+
+@inner
+def read_joints(core: Record, a: int) -> None:
+    """Fault on a large error. Otherwise leave in `scratch[1]` the part of it that is not mere lag."""
+    arm, q, error = core.arms[a], core.scratch[0], core.scratch[1]
+    first, end, exact = arm.first, arm.first + arm.joints, True
+    for j in range(first, arm.end):
+        q[j] = core.measured[arm.first_output + j - first] if j < end else core.q[j]
+        error[j] = q[j] - core.q[j]
+        exact &= error[j] == 0.0
+        if not math.isfinite(q[j]):
+            latch(core, records.BAD_JOINTS, a)
+            error[j] = 0.0
+    arm.pad *= 1.0 - core.dt / PAD_DECAY_S
+    arm.tracking_error, x, y = 0.0, arm.port_error[0], arm.port_error[1]
+    if not exact:
+        place(core.frames, arm.first_frame, arm.end_frame, q, core.other_poses)
+        arm.tracking_error = norm(sub(tip_in(arm, core.other_poses), vec(arm.tip)))
+        x, y = port_error_in(core, arm, core.other_poses)
+        # An arm that is only late is on a path that was checked.
+        lag_s = -dot_over(error, core.v, first, end) / (dot_over(core.v, core.v, first, end) + 1e-12)
+        for j in range(first, end):
+            error[j] += clip(lag_s, 0.0, STALE_S) * core.v[j]
+            if abs(error[j]) > core.joints[j].max_error:
+                latch(core, records.TRACKING, a)
+        at_port = port_motion(arm, error)
+        off_path = max(norm(tip_motion(arm, error)), norm((at_port[0], at_port[1], 0.0)))
+        arm.pad = max(arm.pad, min(off_path, MAX_ERROR_M))
+    arm.measured_port_error = math.sqrt(x * x + y * y)
+    if arm.tracking_error > MAX_ERROR_M:
+        latch(core, records.TRACKING, a)
+    if arm.measured_port_error > MAX_ERROR_M:
+        latch(core, records.OFF_PORT, a)
+
+
+@inner
+def read_target(core: Record, a: int, given: bool) -> None:
+    arm, request = core.arms[a], row(core.tips, a)
+    arm.silent_s += core.dt
+    if given and not _finite(request):
+        latch(core, records.BAD_TARGET, a)
+    elif given:
+        arm.silent_s = 0.0
+        put(arm.request, scale(request, FARTHEST_M / max(abs(request[0]), abs(request[1]), abs(request[2]), FARTHEST_M)))
+    if arm.clutch or core.fault != HEALTHY:
+        arm.silent_s = math.inf  # a target from before must not be taken up afterwards
+
+
+@inner
+def choose_state(core: Record, arm: Record) -> None:
+    arm.state = FAULT if core.fault != HEALTHY else FOLLOWING if arm.silent_s < SILENCE_S - 1e-9 else HOLDING
+    if arm.state != FOLLOWING:
+        arm.tracked = arm.turn_tracked = arm.guide.started = False
+        arm.turn, arm.jaw = records.NO_TURN, core.q[arm.end - 1]
+
+
+@inner
+def update_trim(core: Record, arm: Record, error: Array) -> None:
+    """Offset the command, slowly and by little, against a lasting error such as a payload's sag."""
+    for j in range(arm.first, arm.first + arm.joints):
+        joint, wanted = core.joints[j], 0.0
+        if arm.state == FOLLOWING:
+            band = TRIM_DEAD_BAND * joint.max_trim
+            wanted = clip(error[j], -band, band) - error[j]
+            wanted = TRIM_GAIN_PER_S * clip(wanted, -joint.max_trim - joint.trim, joint.max_trim - joint.trim)
+        change = TRIM_ACCELERATION_SHARE * joint.acceleration * core.dt
+        joint.trim_speed += clip(wanted - joint.trim_speed, -change, change)
+        joint.trim += joint.trim_speed * core.dt
+
+
+@inner
+def move_walls(core: Record) -> None:
+    """Carry each moving wall on at its last velocity, until its pose is stale."""
+    for w in range(core.wall_count):
+        wall = wall_at(core.walls, w)
+        if not wall.moving:
+            continue
+        if wall.age_s > STALE_S + 1e-9:
+            if wall.active:
+                latch(core, records.STALE_POSE, w)
+            continue
+        wall.age_s += core.dt
+        wall.shift += wall.speed * core.dt
+        put(wall.origin, along(vec(wall.origin), vec(wall.velocity), core.dt))
+        half = scale(vec(wall.spin), 0.5 * core.dt)
+        for i in range(3):  # Cayley's form, which is exactly a rotation
+            axis = row(wall.axes, i)
+            turn = along(cross(half, axis), cross(half, cross(half, axis)), 1.0)
+            put_row(wall.axes, i, along(axis, turn, 2.0 / (1.0 + dot(half, half))))

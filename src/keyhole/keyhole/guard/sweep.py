@@ -1,0 +1,179 @@
+"""A capsule's axis as it moves along the planned stop, and its least distance from a convex obstacle.
+
+The parameter s is the stop's, in seconds at the present speed. It runs on past the stop to the horizon,
+which is what the QP's rows look at.
+"""
+
+import math
+
+from keyhole.compiled import Array, Record, inner, small
+from keyhole.geometry.segments import toward_segment, toward_triangle
+from keyhole.geometry.vectors import (
+    ZERO,
+    Vec,
+    add,
+    along,
+    between,
+    clip,
+    dot,
+    norm,
+    put_row,
+    row,
+    scale,
+    sub,
+    unit,
+    unrotate,
+    vec,
+)
+from keyhole.guard.records import CONE, INSIDE, MESH, PLANE
+from keyhole.robots.kinematics import in_world
+
+# Both ends' positions, then velocities, then curvatures.
+Sweep = tuple[Vec, Vec, Vec, Vec, Vec, Vec]
+# Distance, its slope by s, s, the place along each of the two axes, and the direction in which it grows.
+Probe = tuple[float, float, float, float, float, Vec]
+
+PRECISION_M = 1e-6
+
+
+@inner
+def fit(core: Record, body: Record) -> None:
+    """Fit each end's parabola through the last command, the candidate and the end of its stop."""
+    dt, end_s, horizon_s = core.dt, core.next_brake.end_s, core.horizon_s
+    moved = speed = curve = 0.0
+    for k in range(2):
+        now = in_world(core.poses[body.frame], row(body.ends, k))
+        last = in_world(core.other_poses[body.frame], row(body.ends, k))
+        before = scale(sub(now, row(body.committed, k)), 1.0 / dt)
+        curvature = scale(sub(scale(sub(last, now), 1.0 / end_s), before), 1.0 / (end_s + dt))
+        velocity, shift = along(before, curvature, dt), sub(now, row(body.sweep, k))
+        moved, speed = max(moved, dot(shift, shift)), max(speed, dot(velocity, velocity))
+        curve = max(curve, dot(curvature, curvature))
+        put_row(body.sweep, k, now)
+        put_row(body.sweep, 2 + k, velocity)
+        put_row(body.sweep, 4 + k, curvature)
+    body.moved = math.sqrt(moved)
+    body.travel = horizon_s * (math.sqrt(speed) + horizon_s * math.sqrt(curve))
+
+
+@small
+def of_body(body: Record, span: Array) -> Sweep:
+    m = body.sweep
+    whole = (row(m, 0), row(m, 1), row(m, 2), row(m, 3), row(m, 4), row(m, 5))
+    return part(whole, span[0], span[1])
+
+
+@small
+def part(sweep: Sweep, start: float, end: float) -> Sweep:
+    a, b, va, vb, ca, cb = sweep
+    return (
+        between(a, b, start), between(a, b, end),
+        between(va, vb, start), between(va, vb, end),
+        between(ca, cb, start), between(ca, cb, end),
+    )  # fmt: skip
+
+
+@small
+def still(a: Vec, b: Vec) -> Sweep:
+    return (a, b, ZERO, ZERO, ZERO, ZERO)
+
+
+@inner
+def into_wall(sweep: Sweep, wall: Record) -> Sweep:
+    a, b, va, vb, ca, cb = sweep
+    axes, origin, centre = wall.axes, vec(wall.origin), vec(wall.centre)
+    return (
+        add(unrotate(axes, sub(a, origin)), centre), add(unrotate(axes, sub(b, origin)), centre),
+        unrotate(axes, va), unrotate(axes, vb), unrotate(axes, ca), unrotate(axes, cb),
+    )  # fmt: skip
+
+
+@small
+def ends_at(sweep: Sweep, s: float) -> tuple[Vec, Vec]:
+    a, b, va, vb, ca, cb = sweep
+    return along(a, along(va, ca, s), s), along(b, along(vb, cb, s), s)
+
+
+@small
+def velocity_of(sweep: Sweep, u: float, s: float) -> Vec:
+    return along(between(sweep[2], sweep[3], u), between(sweep[4], sweep[5], u), 2.0 * s)
+
+
+@small
+def top_speed(sweep: Sweep, end_s: float) -> float:
+    """A bound on the speed of every point of the axis, up to `end_s`."""
+    _, _, va, vb, ca, cb = sweep
+    fastest = math.sqrt(max(dot(va, va), dot(vb, vb)))
+    return fastest + 2.0 * end_s * math.sqrt(max(dot(ca, ca), dot(cb, cb)))
+
+
+@inner
+def probe(kind: int, mine: Sweep, other: Sweep, s: float) -> Probe:
+    """The distance at one `s`. `other` holds a triangle's corners, a plane's point and normal, a cone's
+    axis and (sine, cosine), or the sweep of a second axis."""
+    a, b = ends_at(mine, s)
+    ab, v = sub(b, a), 0.0
+    if kind == MESH:
+        u, offset = toward_triangle(a, ab, other[0], other[1], other[2])
+        normal, distance = unit(offset)
+        drift = ZERO
+    elif kind == PLANE:
+        normal, drift = other[1], ZERO
+        u = 1.0 if dot(normal, ab) < 0.0 else 0.0
+        distance = dot(normal, sub(along(a, ab, u), other[0]))
+    elif kind == CONE:
+        # The far end's depth inside a cone whose apex is the near end.
+        outward = unit(along(ab, other[0], -dot(ab, other[0])))[0]
+        normal = along(scale(other[0], other[1][0]), outward, -other[1][1])
+        u, distance, drift = 1.0, dot(normal, ab), velocity_of(mine, 0.0, s)
+    else:
+        c, d = ends_at(other, s)
+        u, v = toward_segment(a, ab, c, sub(d, c))
+        normal, distance = unit(sub(along(a, ab, u), between(c, d, v)))
+        drift = velocity_of(other, v, s)
+        if kind == INSIDE:
+            normal, distance = scale(normal, -1.0), -distance
+    return distance, dot(normal, sub(velocity_of(mine, u, s), drift)), s, u, v, normal
+
+
+@inner
+def closest(kind: int, mine: Sweep, other: Sweep, first: Probe, end_s: float, reach: float) -> Probe:
+    """The least distance from `first` to `end_s`, or a lower bound on it if that is beyond `reach`."""
+    low, high = first, probe(kind, mine, other, end_s)
+    best = low if low[0] <= high[0] else high
+    bound = best[0]
+    for attempt in range(24):
+        if not low[1] < 0.0 < high[1]:
+            bound = best[0]
+            break
+        # The distance is convex in s, so it stays above the crossing of its two tangents.
+        width = high[2] - low[2]
+        crossing = (low[0] - high[0] + high[1] * width) / (high[1] - low[1])
+        bound = min(best[0], low[0] + low[1] * clip(crossing, 0.0, width))
+        if bound > reach or best[0] - bound < PRECISION_M:
+            break
+        # The squared distance to one corner, edge or face is a parabola, whose minimum this finds at once.
+        falling, rising = -abs(low[0]) * low[1], abs(high[0]) * high[1]
+        share = falling / (falling + rising + 1e-300) if attempt % 2 == 0 else crossing / width
+        middle = probe(kind, mine, other, low[2] + width * clip(share, 0.001, 0.999))
+        best = middle if middle[0] <= best[0] else best
+        low, high = (middle, high) if middle[1] < 0.0 else (low, middle)
+    return bound, best[1], best[2], best[3], best[4], best[5]
+
+
+@inner
+def examine(core: Record, pair: Record, mine: Sweep, other: Sweep, reach: float) -> tuple[Probe, float]:
+    """Lower `pair.least`, the least distance during the stop, by one convex obstacle.
+
+    Returns the place that the QP should know of, and the distance now.
+    """
+    now = probe(pair.kind, mine, other, 0.0)
+    found = closest(pair.kind, mine, other, now, core.horizon_s, reach)
+    least = found[0]
+    if least < pair.floor and found[2] > 0.0:
+        stop = closest(pair.kind, mine, other, now, core.next_brake.end_s, reach)
+        least = stop[0]
+        if pair.solid and (found[0] < 0.5 * pair.floor or norm(found[5]) < 0.5):
+            found = stop  # the horizon lies in or beyond the obstacle, where its normal misleads
+    pair.least = min(pair.least, least)
+    return found, now[0]

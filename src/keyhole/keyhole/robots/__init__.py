@@ -1,0 +1,1 @@
+"""Kinematic chains and limits, read from URDF."""

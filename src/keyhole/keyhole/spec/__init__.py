@@ -1,0 +1,1 @@
+"""The files that users write: the cell file and scripts."""

@@ -1,0 +1,99 @@
+"""CSV files as people and spreadsheets save them."""
+
+import csv
+import difflib
+import io
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from keyhole.errors import InputError, read_text, unknown
+
+MAX_BYTES = 200_000_000
+MAX_TITLE_LINES = 50
+# The unit that a heading may state, as in `x (m)`.
+UNITS = {"t": "s", "x": "m", "y": "m", "z": "m", "roll": "rad", "jaw": "rad"}
+
+
+@dataclass(frozen=True)
+class Row:
+    path: Path
+    line: int
+    cells: dict[str, str]
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.path}: line {self.line}: {cause}")
+
+    def number(self, column: str, empty: float | None = None) -> float:
+        """A finite number, with a decimal point or comma. An empty cell is an error without `empty`."""
+        text = self.cells.get(column, "")
+        if not text and empty is not None:
+            return empty
+        try:
+            value = float(text.replace(",", ".").replace("−", "-"))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(f"{column} must be a finite number, got {text[:40]!r}")
+        return value
+
+
+def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
+    """The rows under the first line that holds the `required` headings. Empty and `#` rows are skipped."""
+    lines = io.StringIO(read_text(path, MAX_BYTES))
+    try:
+        header_line, delimiter, columns = _find_header(path, lines, required)
+        _check_header(f"{path}: line {header_line}", columns, [*required, *optional])
+        names = [name for name, _ in columns]
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        marks: set[str] = set()
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            if not any(cells) or cells[0].startswith("#"):
+                continue
+            row = Row(path, header_line + reader.line_num, dict(zip(names, cells, strict=False)))
+            if any(cells[len(names) :]):
+                raise row.error(f"{len(cells)} values under {len(names)} headings")
+            marks.update(m for m in ",." for name in UNITS if m in row.cells.get(name, ""))
+            if len(marks) > 1:
+                raise row.error("numbers use both ',' and '.'; use one as the decimal mark, and no other")
+            yield row
+    except csv.Error as error:
+        raise InputError(f"{path}: not valid CSV: {error}") from None
+
+
+def _find_header(
+    path: Path, lines: io.StringIO, required: Sequence[str]
+) -> tuple[int, str, list[tuple[str, str]]]:
+    fewest_missing = list(required)
+    for number, line in zip(range(1, MAX_TITLE_LINES + 1), lines, strict=False):
+        for delimiter in ",;\t| ":
+            cells = next(csv.reader([line.lstrip("# ")], delimiter=delimiter, skipinitialspace=True), [])
+            columns = [_name_and_unit(cell) for cell in cells]
+            missing = [name for name in required if name not in dict(columns)]
+            if not missing:
+                return number, delimiter, columns
+            fewest_missing = min(fewest_missing, missing, key=len)
+    raise InputError(
+        f"{path}: no line of headings {','.join(required)} was found; missing: {', '.join(fewest_missing)}"
+    )
+
+
+def _name_and_unit(heading: str) -> tuple[str, str]:
+    name, *rest = re.split(r"[(\[]", heading.strip().lower(), maxsplit=1)
+    return name.strip(), rest[0].strip(" )]") if rest else ""
+
+
+def _check_header(where: str, columns: list[tuple[str, str]], known: list[str]) -> None:
+    names = [name for name, _ in columns]
+    for name, unit in columns:
+        if name in known and names.count(name) > 1:
+            raise InputError(f"{where}: the column {name} is given twice")
+        if name in UNITS and unit not in ("", UNITS[name]):
+            raise InputError(f"{where}: {name} must be in {UNITS[name]}, not {unit}")
+        # Other columns are notes, unless one looks like a misspelt column that is otherwise absent.
+        absent = [other for other in known if other not in names]
+        if name not in known and difflib.get_close_matches(name, absent, cutoff=0.66):
+            raise InputError(f"{where}: {unknown('column', name, known)}")
