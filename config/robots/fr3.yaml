@@ -4,8 +4,8 @@ home: [0, -0.3, 0, -2.2, 0, 1.9, 0]
 acceleration: [10, 10, 10, 10, 10, 10, 10]
 jerk: [5000, 5000, 5000, 5000, 5000, 5000, 5000]
 min_manipulability: 0.015
-# The joint servo is a spring, so accelerating bends the arm off its command. These keep that under 0.4 mm.
-servo_acceleration: [0.8, 0.6, 0.8, 1.0, 2.0, 2.0, 6.0]
+# On a servo the guard also limits how far accelerating bends the arm, which it finds from the stiffness.
+servo_acceleration: [4, 4, 4, 4, 5, 5, 6]
 stiffness: [3000, 3000, 3000, 2500, 2500, 2000, 2000]
 damping: [140, 150, 130, 100, 50, 45, 35]
 armature: [0.195, 0.195, 0.195, 0.195, 0.195, 0.195, 0.195]

@@ -8,25 +8,21 @@ import math
 
 from keyhole.compiled import Array, Record, inner, small
 from keyhole.geometry.vectors import along, cross, dot, norm, scale, sub, vec
+from keyhole.guard.deflection import load_of
 from keyhole.guard.task import across, invert, port_error_in, tip_in
 from keyhole.robots.kinematics import place
 
 BRAKE_SHARE = 0.9  # of the QP's acceleration, so that the QP can always do what the stop does
 BEND_SHARE = 0.35
 CRUISE_BEND_SHARE = 0.2
-TIP_DRIFT_M = 0.0001  # how far the stop may leave the straight line before the arm is slowed
+TIP_DRIFT_M = 0.00005  # how far the stop may leave the straight line before the arm is slowed
+MAX_STOP_RAD = 0.15  # over a longer stop a parabola no longer describes a link's path
 MIN_PORT_LIMIT_M = 0.00001
 
 
 @small
 def stop_path(brake: Record, j: int, s: float, dt: float) -> float:
     return brake.q[j] + s * (brake.v[j] + 0.5 * brake.bend[j] * (s + dt))
-
-
-@small
-def slowing_per_s(joint: Record, v: float, bend: float, dt: float) -> float:
-    """The fastest that this joint lets ds/dt fall."""
-    return (BRAKE_SHARE * joint.acceleration - 1.5 * abs(bend)) / (abs(v) + 2.0 * abs(bend) * dt + 1e-12)
 
 
 @inner
@@ -36,7 +32,7 @@ def plan(core: Record) -> bool:
     for a in range(core.arm_count):
         arm = core.arms[a]
         invert(core, arm, scale(vec(arm.bias), -1.0), (-arm.bias[3], -arm.bias[4]), brake.bend)
-        share = 1e-12
+        share, arm.slowing_per_s = 1e-12, min(1.0 / dt, BRAKE_SHARE / (load_of(arm, core.next_v) + 1e-12))
         for j in range(arm.first, arm.end):
             share = max(share, abs(brake.bend[j]) / core.joints[j].acceleration)
         arm.drift_share = (share / CRUISE_BEND_SHARE) ** 3
@@ -45,7 +41,9 @@ def plan(core: Record) -> bool:
             bend = brake.bend[j] * min(1.0, BEND_SHARE / share)
             outward = q > joint.upper - 0.5 * joint.room if bend > 0.0 else q < joint.lower + 0.5 * joint.room
             brake.q[j], brake.v[j], brake.bend[j] = q, core.next_v[j], 0.0 if outward else bend
-            per_s = min(per_s, slowing_per_s(joint, brake.v[j], brake.bend[j], dt))
+            spare = BRAKE_SHARE * joint.acceleration - 1.5 * abs(bend)
+            arm.slowing_per_s = min(arm.slowing_per_s, spare / (abs(brake.v[j]) + 2.0 * abs(bend) * dt + 1e-12))
+        per_s = min(per_s, arm.slowing_per_s)
     brake.drop, brake.steps, brake.s = per_s * dt, 0, 0.0
     moving_steps = math.floor(1.0 / brake.drop) + 1.0
     brake.end_s = dt * moving_steps * (1.0 - 0.5 * brake.drop * (moving_steps - 1.0))
@@ -80,22 +78,26 @@ def holds_task(core: Record, arm: Record) -> bool:
     steps, tip = core.next_brake.end_s / core.dt, vec(arm.tip)
     step = sub(tip, vec(arm.committed_tip))
     holds = norm(step) <= arm.tip_speed * core.dt
+    core.why[1]+=not holds
     share = max(arm.drift_share, norm(sub(tip_in(arm, core.other_poses), along(tip, step, steps))) / TIP_DRIFT_M)
     if arm.port_rows:
         now, before = arm.port_error, arm.committed_port_error
         x, y = port_error_in(core, arm, core.other_poses)
         limit = min(_port_limit(core, arm, core.poses), _port_limit(core, arm, core.other_poses))
         drift = (x - now[0] - steps * (now[0] - before[0]), y - now[1] - steps * (now[1] - before[1]), 0.0)
-        share = max(share, norm(drift) / (0.5 * limit))
+        share = max(share, norm(drift) / (0.35 * limit))
         # An arm that starts off centre may stay so, but not get worse.
         limit = max(limit, norm((before[0], before[1], 0.0)) + 1e-9)
         holds &= max(x * x + y * y, now[0] ** 2 + now[1] ** 2) <= limit * limit
-    arm.cap_s = math.inf
-    if share > 0.02:  # drift grows with the sixth power of speed
-        stop_s = 2.0 * core.dt
-        for j in range(arm.first, arm.end):
-            stop_s = max(stop_s, abs(core.next_v[j]) / core.joints[j].acceleration)
-        arm.cap_s = max(stop_s * share ** (-1.0 / 6.0), 2.0 * core.dt)
+    core.why[2]+=not holds
+    stop_s, fastest = 2.0 * core.dt, 0.0
+    for j in range(arm.first, arm.end):
+        stop_s = max(stop_s, abs(core.next_v[j]) / core.joints[j].acceleration)
+        fastest = max(fastest, abs(core.next_v[j]))
+    share = max(share, (fastest * core.next_brake.end_s / MAX_STOP_RAD) ** 3)
+    arm.stop_s = stop_s
+    # Each share grows with the sixth power of speed.
+    arm.cap_s = max(stop_s * share ** (-1.0 / 6.0), 2.0 * core.dt) if share > 0.02 else math.inf
     return holds
 
 

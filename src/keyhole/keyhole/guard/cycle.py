@@ -4,7 +4,7 @@ import math
 
 from keyhole.compiled import Record, inner, kernel
 from keyhole.geometry.vectors import put, put_row, row, vec
-from keyhole.guard import brake, problem, sensing, task
+from keyhole.guard import brake, problem, sensing, targets, task
 from keyhole.guard.records import FAULT, HEALTHY, HOLDING, SOLVER, core_at, pair_at
 from keyhole.guard.solvers import solve_with_daqp
 from keyhole.guard.survey import ratchet, survey
@@ -28,11 +28,14 @@ def _look(core: Record) -> bool:
         task.linearise(core, core.arms[a])
         settle_s = max(settle_s, core.arms[a].settle_s)
     safe = brake.plan(core)
+    core.why[0]+=not safe
     # A row that closes a gap in twice the stop's time leaves the QP half of the braking to spare.
     core.horizon_s = 2.0 * core.next_brake.end_s + settle_s
     for a in range(core.arm_count):
         safe &= brake.holds_task(core, core.arms[a])
-    return survey(core) & safe
+    ok=survey(core)
+    core.why[3]+=not ok
+    return ok & safe
 
 
 @inner
@@ -44,14 +47,15 @@ def _commit(core: Record) -> bool:
         at_rest &= core.next_v[j] == 0.0 and core.v[j] == 0.0 and joint.trim_speed == 0.0
         core.a[j] = (core.next_v[j] - core.v[j]) / core.dt
         core.q[j], core.v[j] = q, core.next_v[j]
-        joint.lower = min(joint.true_lower, max(joint.lower, q - 1e-6))
-        joint.upper = max(joint.true_upper, min(joint.upper, q + 1e-6))
+        joint.lower = min(joint.least, max(joint.lower, q - 1e-6))
+        joint.upper = max(joint.most, min(joint.upper, q + 1e-6))
     for a in range(core.arm_count):
         arm = core.arms[a]
         put(arm.committed_tip, vec(arm.tip))
         arm.committed_port_error[0], arm.committed_port_error[1] = arm.port_error[0], arm.port_error[1]
         for j in range(arm.first, arm.first + arm.joints):
             core.command[arm.first_output + j - arm.first] = core.q[j] + core.joints[j].trim
+        put_row(core.rejected, a, targets.forbidden_turn(arm))
         core.jaws[a] = core.q[arm.end - 1] if arm.first + arm.joints < arm.end else 0.0
     for b in range(core.body_count):
         body = core.bodies[b]
@@ -91,7 +95,7 @@ def _prepare(core: Record, given: int) -> None:
     for a in range(core.arm_count):
         sensing.read_joints(core, a)
     for a in range(core.arm_count):
-        sensing.read_target(core, a, (given >> a) & 1 == 1)
+        sensing.read_target(core, a, given >> a)
     for a in range(core.arm_count):
         sensing.choose_state(core, core.arms[a])
         sensing.update_trim(core, core.arms[a], core.scratch[1])
@@ -123,7 +127,7 @@ def _check(core: Record) -> None:
 
 @kernel
 def run(address: int, phases: int, given: int) -> int:
-    """Run some phases of a step. `given` has a bit for each arm with a target."""
+    """Run some phases of a step. `given` says which arguments each arm has."""
     core, result = core_at(address, 0), 0
     if phases & RESET:
         _reset(core)

@@ -13,12 +13,12 @@ from keyhole.errors import InputError, unknown
 from keyhole.fixtures.rules import Custom
 from keyhole.geometry.poses import Floats
 from keyhole.guard import cycle, records
+from keyhole.guard.arguments import PerArm, copy_per_arm, numbers
 from keyhole.guard.custom import CustomWall
 from keyhole.guard.cycle import AT_REST, CHECK, COMMIT, PREPARE, RESET, RETRY, SOLVE, WHOLE_STEP
 from keyhole.guard.feedback import Feedback, Sensor
 from keyhole.guard.layout import Layout
 from keyhole.guard.moving import MovingWall
-from keyhole.guard.requests import PerArm, Requests, numbers
 from keyhole.guard.result import Step
 from keyhole.guard.sensing import MAX_ERROR_M, STALE_S
 from keyhole.guard.solvers import other_solver
@@ -50,10 +50,12 @@ class Guard:
         self._core, self._address, self._arms = self._layout.core, self._layout.address, len(cell.arms)
         joints = len(cell.start)
         self._measured, self._command = self._core["measured"][:joints], self._core["command"][:joints]
-        self._tips, self._jaws = self._core["tips"][: self._arms], self._core["jaws"][: self._arms]
-        self._shapes, self._all_given = (self._measured.shape, self._tips.shape), (1 << self._arms) - 1
+        self._tips, self._quaternions, self._rolls, self._openings, self._jaws, self._rejected = (
+            self._core[key][: self._arms] for key in ("tips", "quaternions", "rolls", "openings", "jaws", "rejected")
+        )
+        self._shapes, self._every_arm = (self._measured.shape, self._tips.shape), (1 << self._arms) - 1
         self._has_jaws = any(arm.robot.has_jaw for arm in cell.arms.values())
-        self._requests, self._sensor = Requests(self._layout), Sensor(self._layout)
+        self._sensor = Sensor(self._layout)
         self._moving = {name: MovingWall(self._layout, name) for name, s in cell.anatomy.items() if s.spec.moving}
         self._customs: dict[Custom, CustomWall] = {}
         self._started = self._enabling = self._plain = False
@@ -83,48 +85,53 @@ class Guard:
         the start, and `jaws` are openings. None, for all arms or one, means no new target. `clutch` holds
         all arms or some. `age_s` is how old `q` is.
         """
-        if (
-            self._plain
-            and orientations is rolls is jaws is None
-            and clutch is False
-            and age_s <= STALE_S
-            and type(q) is type(tips) is ndarray
-            and (q.shape, tips.shape) == self._shapes
-        ):
+        # The arguments only go to buffers until all are checked, so a refused call changes nothing.
+        if type(q) is type(tips) is ndarray and (q.shape, tips.shape) == self._shapes:
             self._measured[...] = q
             self._tips[...] = tips
-            self._code = code = self._run(self._address, WHOLE_STEP, self._all_given)
-            return Step(self._command.copy(), code, self._arms, self._jaws.copy() if self._has_jaws else None, None)
-        return self._full_step(q, tips, orientations, rolls, jaws, clutch, age_s)
+            given = self._every_arm
+        else:
+            self._measured[...] = numbers("q", q, self._measured.shape)
+            given = copy_per_arm("tips", tips, self._tips)
+        if not (orientations is rolls is jaws is None and clutch is False):
+            given |= self._copy_options(orientations, rolls, jaws, clutch)
+        if self._plain and age_s <= STALE_S:
+            self._code = code = self._run(self._address, WHOLE_STEP, given)
+        else:
+            self._code = code = self._unusual_step(given, age_s)
+        return Step(
+            self._command.copy(),
+            code,
+            self._arms,
+            self._jaws.copy() if self._has_jaws else None,
+            None if orientations is None else self._rejected.copy(),
+        )
 
-    def _full_step(
-        self, q: ArrayLike, tips: Any, orientations: PerArm, rolls: PerArm, jaws: PerArm, clutch: Any, age_s: float
-    ) -> Step:
-        # Everything is checked before anything changes, so that a refused call leaves no trace.
-        measured = numbers("q", q, self._measured.shape)
-        request = self._requests.parse(tips, orientations, rolls, jaws, clutch)
+    def _copy_options(self, orientations: PerArm, rolls: PerArm, jaws: PerArm, clutch: Any) -> int:
+        turned = copy_per_arm("orientations", orientations, self._quaternions)
+        rolled = copy_per_arm("rolls", rolls, self._rolls)
+        if turned & rolled:
+            raise InputError("give an arm an orientation or a roll, not both")
+        if isinstance(clutch, bool | np.bool_):
+            held = self._every_arm * int(clutch)
+        else:
+            held = sum(1 << a for a, on in enumerate(numbers("clutch", clutch, (self._arms,)).tolist()) if on)
+        opened = copy_per_arm("jaws", jaws, self._openings)
+        return turned << records.ORIENTATIONS | rolled << records.ROLLS | opened << records.JAWS | held << records.CLUTCH
+
+    def _unusual_step(self, given: int, age_s: float) -> int:
         if not self._started:
-            self.reset(measured)
+            self.reset(self._measured)
         elif self._enabling and self._code & AT_REST:
-            self._resume(measured)
+            self._resume(self._measured)
         if not age_s <= STALE_S + 1e-9:
             self._latch(records.STALE_JOINTS)
-        self._measured[...] = measured
-        given, bad_arm = self._requests.apply(request)
-        if bad_arm is not None:
-            self._latch(records.BAD_TARGET, bad_arm)
-        self._code = self._advance(given)
-        self._plain = self._compiled_only and not (self._enabling or self._requests.lingering)
-        return Step(self._command.copy(), self._code, self._arms, self._jaws.copy(), self._requests.rejected(request))
+        compiled_only = self._solver is None and not self._customs
+        self._plain = compiled_only and not self._enabling
+        return self._run(self._address, WHOLE_STEP, given) if compiled_only else self._step_in_phases(given)
 
-    @property
-    def _compiled_only(self) -> bool:
-        return self._solver is None and not self._customs
-
-    def _advance(self, given: int) -> int:
+    def _step_in_phases(self, given: int) -> int:
         run, address, core = self._run, self._address, self._core
-        if self._compiled_only:
-            return run(address, WHOLE_STEP, given)
         self._ask_customs(CustomWall.add_contacts)
         run(address, PREPARE if self._solver else PREPARE | SOLVE, given)
         while self._solver and core["has_candidate"]:
@@ -153,7 +160,8 @@ class Guard:
         self._core["q"][: len(variables)] = variables
         self._steps_before += int(self._core["steps"])
         self._code = self._run(self._address, RESET | COMMIT, 0)
-        self._requests.set_zero_roll(measured, keep=self._started)
+        for arm, joints in zip(self._layout.arms, self.cell.split(measured), strict=True) if not self._started else ():
+            self._core["arms"]["zero_roll"][arm.index] = arm.robot.tip_pose(joints)[:3, :3].T
         for custom in self._customs.values():
             custom.floor_m = -math.inf
         self._started = True

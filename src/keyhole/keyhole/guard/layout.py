@@ -20,9 +20,8 @@ from keyhole.robots.arm import Arm
 from keyhole.robots.kinematics import new_poses
 
 # An arm on a servo is never quite on its command. This is added to its margins before any is measured.
-SERVO_ALLOWANCE_M = 0.0001
-SERVO_PORT_ERROR_M = 0.0005  # at a robot's `servo_acceleration`; a tighter port gets less of it
-MAX_STOP_RAD = 0.25  # over a longer stop a parabola no longer describes a link's path
+SERVO_ALLOWANCE_M = 0.00025
+FRICTION_ERROR_M = 0.00008  # of a port's tolerance; most of the rest is the budget for accelerating
 PLANE_RADIUS_M = 2.0
 WHOLE, BASE, END = (0.0, 1.0), (0.0, 0.0), (1.0, 1.0)
 
@@ -66,6 +65,7 @@ class Layout:
         frames[:] = chain.frames[1:]
         frames["parent"] += shift * (frames["parent"] > 0)
         frames["variable"] += first
+        core["inertias"][shift + 1 : shift + len(chain.frames)] = robot.inertias[1:]
         _limit_joints(core["joints"][first : first + len(chain.names)], arm, self.cell.period_s)
         core["variables"], core["arm_count"] = first + len(chain.names), arm.index + 1
 
@@ -96,8 +96,14 @@ class Layout:
             "tip_speed": arm.tip_speed_m_per_s,
             "settle_s": max(0.015 if arm.ideal else 0.05, 4 * self.cell.period_s),
             "reaction_s": 0.15 if arm.ideal else 0.5,
+            "allowance": allowance_m(arm),
+            "load_rows": 0 if arm.ideal else 3,
+            "port_budget": 1.0,
             "min_manipulability": robot.sheet.min_manipulability * (len(robot.joint_names) >= 6),
         }
+        if arm.port is not None and not (arm.ideal or robot.sheet.remote_centre):
+            tightest_m = float(port.allowed_offset_m(arm, port.max_tilt_rad(arm)))
+            fields |= {"load_rows": records.LOAD_ROWS, "port_budget": 0.8 * max(tightest_m - FRICTION_ERROR_M, 3e-5)}
         if arm.port is not None:
             fields |= {
                 "has_port": True,
@@ -105,7 +111,7 @@ class Layout:
                 "port": arm.port.xyz,
                 "port_axis": port.axis(arm),
                 "port_tolerance": arm.port.tolerance,
-                "port_share": 0.5 if arm.ideal else 0.25,
+                "port_share": 0.09 if arm.ideal else 0.12,
                 "hole_diameter": arm.port.diameter or 0.0,
                 "shaft_diameter": 2 * shaft.radius,
             }
@@ -139,11 +145,8 @@ class Layout:
             parts = {
                 "tip": [(self._tip_body[rule.arm], END, 0.0)],
                 "shaft_end": [(shaft, END, 0.0)],
-                "instrument": [(first + i, WHOLE, b.capsule.radius) for i, b in enumerate(bodies) if b.instrument],
-                # The first moving link stands on the base, and stays as high as it is.
-                "links": [
-                    (first + i, WHOLE, b.capsule.radius) for i, b in enumerate(bodies) if b.frame > 1 and not b.instrument
-                ],
+                "instrument": [(first + i, WHOLE, bodies[i].capsule.radius) for i in arm.robot.instrument_bodies],
+                "links": [(first + i, WHOLE, bodies[i].capsule.radius) for i in arm.robot.link_bodies],
             }
             self._add_wall_pairs(name, rule, parts[rule.part])
 
@@ -187,20 +190,17 @@ def _limit_joints(joints: Record, arm: Arm, dt: float) -> None:
     acceleration = np.minimum(robot.per_joint("acceleration"), limits.joint_acceleration or math.inf)
     jerk = np.minimum(robot.per_joint("jerk"), limits.joint_jerk or math.inf)
     if not arm.ideal:
-        share = 1.0
-        if arm.port is not None and not robot.sheet.remote_centre:
-            tightest_m = float(port.allowed_offset_m(arm, port.max_tilt_rad(arm)))
-            share = float(np.clip((tightest_m - 0.0001) / (SERVO_PORT_ERROR_M - 0.0001), 0.1, 1.0))
-        acceleration = np.minimum(acceleration, share * robot.per_joint("servo_acceleration"))
+        acceleration = np.minimum(acceleration, robot.per_joint("servo_acceleration"))
     # With these shares the stop can begin at any step, and the trim has room, within the true limits.
     joints["acceleration"] = np.minimum(0.95 * acceleration, 0.65 * jerk * dt)
     joints["acceleration_step"] = 0.92 * jerk * dt
     metres_per_rad = np.where(chain.slides, 0.1, 1.0)
-    speed = 0.9 * np.minimum(chain.speed, limits.joint_speed or math.inf)
-    joints["speed"] = np.minimum(speed, np.sqrt(2 * joints["acceleration"] * MAX_STOP_RAD))
-    joints["true_lower"], joints["true_upper"] = chain.lower, chain.upper
-    joints["room"] = np.where(np.array(chain.names) == urdf.JAW, 0.0, 0.02 * metres_per_rad)
-    joints["max_trim"] = np.minimum(0.003 * metres_per_rad, 0.02 * speed)
+    joints["speed"] = 0.9 * np.minimum(chain.speed, limits.joint_speed or math.inf)
+    joints["stiffness"], joints["armature"] = robot.per_joint("stiffness"), robot.per_joint("armature")
+    is_jaw = np.array(chain.names) == urdf.JAW
+    joints["max_trim"] = ~is_jaw * np.minimum(0.003 * metres_per_rad, 0.02 * joints["speed"])
+    joints["least"], joints["most"] = chain.lower + 1.5 * joints["max_trim"], chain.upper - 1.5 * joints["max_trim"]
+    joints["room"] = np.where(is_jaw, 0.0, 0.016 * metres_per_rad)
     joints["max_error"] = 0.1 * metres_per_rad
 
 

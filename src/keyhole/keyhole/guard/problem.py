@@ -8,7 +8,7 @@ import math
 
 from keyhole.compiled import Array, Record, inner, small
 from keyhole.geometry.vectors import ZERO, Vec, between, clip, cross, dot, norm, row, scale, sub, unit, vec
-from keyhole.guard.brake import slowing_per_s
+from keyhole.guard.deflection import find_loads
 from keyhole.guard.records import FOLLOWING, FULL_TURN, NO_TURN, UNBOUNDED
 from keyhole.guard.targets import approach_speed, gain_per_s, wanted_spin, wanted_velocity
 from keyhole.guard.task import POSTURE_STEPS, across, dot_over, find_posture, tip_motion
@@ -18,7 +18,9 @@ DAMPING_M2 = 4e-6  # the cost of joint speed beside that of tip velocity
 BLOCKED_DAMPING_S2 = 0.05  # more of it while the tip cannot do as asked, as near a singularity
 TURN_WEIGHT_M2 = 3e-4
 LIMIT_BRAKING = 1.5  # rad/s² towards a joint limit: inside the FR3's own curve of speed by position
+BEHIND_M_PER_S = 1e-4
 CENTRED_M = 1e-8
+LOAD_STEPS = 8
 SLACK_ROUNDS = 8
 EQUALITY = 5  # DAQP's mark
 
@@ -37,6 +39,7 @@ def _add_row(core: Record, lower: float, upper: float) -> None:
 @inner
 def _at_least(core: Record, lower: float, pushes: bool) -> None:
     braking = dot_over(core.qp.row, core.qp.witness, 0, core.variables)
+    core.qp.behind |= lower > braking + BEHIND_M_PER_S
     _add_row(core, lower if pushes else min(lower, braking), UNBOUNDED)
 
 
@@ -76,20 +79,21 @@ def _limit_joints(core: Record, arm: Record) -> None:
         slowest = v + dt * max(-joint.acceleration, a - joint.acceleration_step)
         fastest = v + dt * min(joint.acceleration, a + joint.acceleration_step)
         qp.witness[j] = clip(qp.witness[j], slowest, fastest)
-        speed = min(joint.speed, arm.cap_s * joint.acceleration)
-        down = min(speed, _speed_toward_limit(joint, core.q[j] - joint.true_lower, core.horizon_s))
-        up = min(speed, _speed_toward_limit(joint, joint.true_upper - core.q[j], core.horizon_s))
-        qp.lower[j] = max(slowest, min(-down, qp.witness[j]))
-        qp.upper[j] = min(fastest, max(up, qp.witness[j]))
+        # Speeding up lengthens the stop, so it waits while a row asks for more than braking gives.
+        speed = min(joint.speed, (min(arm.cap_s, arm.stop_s) if qp.was_behind else arm.cap_s) * joint.acceleration)
+        # One joint that nears its limit can slow faster than all of them together.
+        extra = min(2.0 * abs(v - qp.witness[j]), 0.3 * joint.acceleration * dt)
+        down = _speed_toward_limit(joint, core.q[j] - joint.least, core.horizon_s)
+        up = _speed_toward_limit(joint, joint.most - core.q[j], core.horizon_s)
+        witness = qp.witness[j]
+        qp.lower[j] = clip(max(min(-speed, witness), min(-down, witness + extra)), slowest, fastest)
+        qp.upper[j] = clip(min(max(speed, witness), max(up, witness - extra)), slowest, fastest)
         qp.sense[j] = 0
 
 
 @inner
 def _hold(core: Record, arm: Record) -> None:
-    bend, per_s = core.next_brake.bend, 1.0 / core.dt
-    for j in range(arm.first, arm.end):
-        per_s = min(per_s, slowing_per_s(core.joints[j], core.v[j], bend[j], core.dt))
-    kept = max(0.0, 1.0 - per_s * core.dt)
+    bend, kept = core.next_brake.bend, max(0.0, 1.0 - arm.slowing_per_s * core.dt)
     for j in range(arm.first, arm.end):
         core.qp.H[j * core.variables + j] = 1.0
         core.qp.f[j] = -kept * (core.v[j] + bend[j] * core.dt) if kept > 1e-9 else 0.0
@@ -134,6 +138,12 @@ def _limit_task(core: Record, arm: Record) -> None:
         speed = clip(-error / core.horizon_s, -0.002, 0.002) if recentre else 0.0
         speed -= 0.5 * core.dt * arm.bias[3 + k]
         _add_row(core, speed, speed)
+    for k in range(arm.load_rows):
+        for j in range(arm.first, arm.end):
+            coefficients[j] = arm.loads[k, j]
+        steady = dot_over(coefficients, core.v, arm.first, arm.end)
+        steady += core.dt * dot_over(coefficients, core.next_brake.bend, arm.first, arm.end)
+        _add_row(core, steady - core.dt, steady + core.dt)
     direction, speed = unit(tip_motion(arm, core.v))
     if speed > 0.5 * arm.tip_speed:
         for j in range(arm.first, arm.end):
@@ -189,7 +199,7 @@ def _limit_contact(core: Record, contact: Record) -> None:
 @inner
 def build(core: Record) -> None:
     qp, n = core.qp, core.variables
-    qp.rows, qp.rounds, qp.found = 0, 0, False
+    qp.rows, qp.rounds, qp.found, qp.was_behind, qp.behind = 0, 0, False, qp.behind, False
     for i in range(n * n):
         qp.H[i] = 0.0
     for j in range(n):
@@ -201,6 +211,8 @@ def build(core: Record) -> None:
         arm = core.arms[a]
         if (core.steps + a) % POSTURE_STEPS == 0 or core.steps == 0:
             find_posture(core, arm)
+        if arm.load_rows and ((core.steps + a) % LOAD_STEPS == 2 or core.steps == 0):
+            find_loads(core, arm)
         if arm.state == FOLLOWING:
             _follow(core, arm)
         else:
@@ -231,7 +243,7 @@ def retry(core: Record) -> bool:
     if qp.rounds == 0:
         core.slack_steps += 1
         qp.too_tight, qp.loose_enough, qp.share = 0.0, 1.0, 1.0
-        for i in range(n, n + qp.rows):
+        for i in range(n + qp.rows):
             qp.strict_lower[i], qp.strict_upper[i], qp.sense[i] = qp.lower[i], qp.upper[i], 0
         for i in range(n * n):
             qp.H[i] = 1.0 if i % (n + 1) == 0 else 0.0
@@ -241,8 +253,8 @@ def retry(core: Record) -> bool:
         qp.too_tight, qp.loose_enough = (qp.too_tight, qp.share) if qp.solved else (qp.share, qp.loose_enough)
         qp.share = 0.5 * (qp.too_tight + qp.loose_enough)
     qp.rounds += 1
-    for r in range(qp.rows):
-        i, braking = n + r, dot_over(qp.A[r * n :], qp.witness, 0, n)
-        qp.lower[i] = qp.strict_lower[i] + qp.share * min(0.0, braking - qp.strict_lower[i]) - 1e-7
-        qp.upper[i] = qp.strict_upper[i] + qp.share * max(0.0, braking - qp.strict_upper[i]) + 1e-7
+    for i in range(n + qp.rows):
+        braking = qp.witness[i] if i < n else dot_over(qp.A[(i - n) * n :], qp.witness, 0, n)
+        qp.lower[i] = qp.strict_lower[i] + qp.share * min(0.0, braking - qp.strict_lower[i]) - 1e-7 * (i >= n)
+        qp.upper[i] = qp.strict_upper[i] + qp.share * max(0.0, braking - qp.strict_upper[i]) + 1e-7 * (i >= n)
     return True

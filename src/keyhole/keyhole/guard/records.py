@@ -5,7 +5,7 @@ import numpy as np
 from keyhole.compiled import reader_of, record
 from keyhole.geometry.field import GRID
 from keyhole.robots.chain import MAX_JOINTS, MAX_VARIABLES
-from keyhole.robots.kinematics import FRAME, POSE
+from keyhole.robots.kinematics import FRAME, INERTIA, POSE
 from keyhole.robots.robot import MAX_BODIES
 from keyhole.spec.cell_file import MAX_ARMS
 
@@ -14,20 +14,24 @@ FRAMES = 1 + MAX_ARMS * MAX_JOINTS
 MAX_CONTACTS = 96
 MAX_NEAR = 12  # contacts between one body and one mesh or field
 MAX_HINTS = 4
-MAX_ROWS = 2 * MAX_CONTACTS + 10 * MAX_ARMS
+LOAD_ROWS = 7
+MAX_ROWS = 2 * MAX_CONTACTS + (10 + LOAD_ROWS) * MAX_ARMS
 UNBOUNDED = 1e30
 
 # States of an arm, causes of a fault, kinds of pair, and what of an orientation is asked for.
 FOLLOWING, HOLDING, FAULT = range(3)
-HEALTHY, BAD_JOINTS, BAD_TARGET, BAD_POSE, STALE_JOINTS, STALE_POSE, TRACKING, OFF_PORT, SOLVER, STOPPED = range(10)
+HEALTHY, BAD_JOINTS, BAD_TARGET, STALE_JOINTS, STALE_POSE, TRACKING, OFF_PORT, SOLVER, STOPPED = range(9)
 CAPSULE, INSIDE, PLANE, CONE, BODY, MESH, FIELD = range(7)
+# Where each argument's bits, one for each arm, are in a step's `given`.
+TIPS, ORIENTATIONS, ROLLS, JAWS, CLUTCH = (MAX_ARMS * k for k in range(5))
 NO_TURN, ROLL_ONLY, FULL_TURN = range(3)
 
-# A joint's limits as the QP may use them. `lower` and `upper` stretch to cover a start beyond them.
+# A joint's limits as the QP may use them. Its range is `least` to `most`, and `lower` and `upper` stretch
+# that to cover a start beyond it.
 JOINT = record(
-    lower=float, upper=float, true_lower=float, true_upper=float, room=float,
+    lower=float, upper=float, least=float, most=float, room=float,
     speed=float, acceleration=float, acceleration_step=float, max_trim=float, max_error=float,
-    trim=float, trim_speed=float,
+    stiffness=float, armature=float, trim=float, trim_speed=float,
 )  # fmt: skip
 
 # The stop that follows a command: q(s) = q + v s + bend s (s + dt) / 2, where ds/dt starts at 1 and
@@ -75,12 +79,14 @@ ARM = record(
     has_port=bool, port_rows=int, port=3, port_axis=3, port_tolerance=float, port_share=float,
     hole_diameter=float, shaft_diameter=float, turns_freely=bool,
     tip_speed=float, settle_s=float, reaction_s=float, min_manipulability=float,
+    load_rows=int, port_budget=float, allowance=float,
     # The request.
-    state=int, silent_s=float, clutch=bool, request=3, target=3, trend=TREND, guide=GUIDE, tracked=bool,
+    state=int, silent_s=float, zero_roll=(3, 3), request=3, target=3, trend=TREND, guide=GUIDE, tracked=bool,
     turn=int, orientation=(3, 3), last_orientation=(3, 3), turn_trend=TREND, turn_tracked=bool, jaw=float,
     # The task at the candidate command: the tip's three rows, then the port's two.
     tip=3, committed_tip=3, tip_axes=(3, 3), rows=(5, VARIABLES), bias=5, factor=(6, 6),
-    port_error=2, committed_port_error=2, drift_share=float, cap_s=float,
+    port_error=2, committed_port_error=2, drift_share=float, stop_s=float, cap_s=float,
+    loads=(LOAD_ROWS, VARIABLES), slowing_per_s=float,
     posture=VARIABLES, manipulability=float, manipulability_gradient=VARIABLES,
     # From measurement.
     tracking_error=float, measured_port_error=float, pad=float, pierced=bool,
@@ -102,7 +108,7 @@ QP = record(
     rows=int, row=VARIABLES, H=VARIABLES**2, f=VARIABLES, A=MAX_ROWS * VARIABLES, lower=_BOUNDS, upper=_BOUNDS,
     sense=(np.int32, _BOUNDS), x=VARIABLES, multipliers=_BOUNDS, solved=bool,
     witness=VARIABLES, best=VARIABLES, strict_lower=_BOUNDS, strict_upper=_BOUNDS,
-    rounds=int, too_tight=float, loose_enough=float, share=float, found=bool,
+    behind=bool, was_behind=bool, rounds=int, too_tight=float, loose_enough=float, share=float, found=bool,
     problem=DAQP_PROBLEM, result=DAQP_RESULT, settings=64, addresses=(int, 4),
 )  # fmt: skip
 
@@ -111,12 +117,13 @@ CORE = record(
     walls=int, pairs=int, moving_walls=bool,
     fault=int, culprit=int, stopping_steps=int, steps=int, slack_steps=int, rejected_steps=int, failures=int,
     accepted=bool, has_candidate=bool, horizon_s=float, resurvey=bool,
-    measured=VARIABLES, tips=(MAX_ARMS, 3), command=VARIABLES, jaws=MAX_ARMS,
+    measured=VARIABLES, tips=(MAX_ARMS, 3), quaternions=(MAX_ARMS, 4), rolls=MAX_ARMS, openings=MAX_ARMS,
+    command=VARIABLES, jaws=MAX_ARMS, rejected=(MAX_ARMS, 3), why=(int,8),
     q=VARIABLES, v=VARIABLES, a=VARIABLES, next_q=VARIABLES, next_v=VARIABLES,
     scratch=(8, VARIABLES), small=(6, 6), vector=6,
     brake=BRAKE, next_brake=BRAKE, contact_count=int, near_count=int,
     joints=(JOINT, VARIABLES), arms=(ARM, MAX_ARMS), frames=(FRAME, FRAMES),
-    poses=(POSE, FRAMES), other_poses=(POSE, FRAMES), near=(NEAR, MAX_NEAR),
+    inertias=(INERTIA, FRAMES), poses=(POSE, FRAMES), other_poses=(POSE, FRAMES), near=(NEAR, MAX_NEAR),
     bodies=(CAPSULE_BODY, MAX_ARMS * (MAX_BODIES + 1)), contacts=(CONTACT, MAX_CONTACTS), qp=QP,
 )  # fmt: skip
 

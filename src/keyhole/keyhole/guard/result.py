@@ -1,11 +1,18 @@
 """What a step returns."""
 
+from functools import cache
+
 import numpy as np
 
 from keyhole.geometry.poses import Floats
 from keyhole.guard.cycle import AT_REST
 
 STATES = ("following", "holding", "fault")
+
+
+@cache
+def _states(code: int, arms: int) -> tuple[str, ...]:
+    return tuple(STATES[code >> 2 * arm & 3] for arm in range(arms))
 
 
 class Step:
@@ -19,7 +26,7 @@ class Step:
     @property
     def states(self) -> tuple[str, ...]:
         """Each arm's state: following, holding or fault. A fault stops every arm."""
-        return tuple(STATES[self._code >> 2 * arm & 3] for arm in range(self._arms))
+        return _states(self._code, self._arms)
 
     @property
     def state(self) -> str:

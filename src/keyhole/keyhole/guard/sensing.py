@@ -5,7 +5,7 @@ import math
 from keyhole.compiled import Array, Record, inner, small
 from keyhole.geometry.vectors import Vec, along, clip, cross, dot, norm, put, put_row, row, scale, sub, vec
 from keyhole.guard import records
-from keyhole.guard.records import FAULT, FOLLOWING, HEALTHY, HOLDING, wall_at
+from keyhole.guard.records import CLUTCH, FAULT, FOLLOWING, HEALTHY, HOLDING, JAWS, ORIENTATIONS, ROLLS, TIPS, wall_at
 from keyhole.guard.targets import FARTHEST_M
 from keyhole.guard.task import dot_over, port_error_in, port_motion, tip_in, tip_motion
 from keyhole.robots.kinematics import place
@@ -56,7 +56,7 @@ def read_joints(core: Record, a: int) -> None:
                 latch(core, records.TRACKING, a)
         at_port = port_motion(arm, error)
         off_path = max(norm(tip_motion(arm, error)), norm((at_port[0], at_port[1], 0.0)))
-        arm.pad = max(arm.pad, min(off_path, MAX_ERROR_M))
+        arm.pad = max(arm.pad, min(off_path, MAX_ERROR_M) - arm.allowance)
     arm.measured_port_error = math.sqrt(x * x + y * y)
     if arm.tracking_error > MAX_ERROR_M:
         latch(core, records.TRACKING, a)
@@ -65,15 +65,45 @@ def read_joints(core: Record, a: int) -> None:
 
 
 @inner
-def read_target(core: Record, a: int, given: bool) -> None:
-    arm, request = core.arms[a], row(core.tips, a)
+def _read_orientation(core: Record, a: int, turn: int) -> bool:
+    """Set the arm's asked axes from a quaternion or a roll. False if that is not finite, or zero."""
+    arm, quaternion = core.arms[a], core.quaternions[a]
+    axis, w = vec(quaternion), quaternion[3]
+    if turn == records.ROLL_ONLY:
+        axis, w = scale(row(arm.zero_roll, 2), math.sin(0.5 * core.rolls[a])), math.cos(0.5 * core.rolls[a])
+    if not 1e-18 < dot(axis, axis) + w * w < math.inf:
+        return False
+    for i in range(3):
+        put_row(arm.orientation, i, _turned(row(arm.zero_roll if turn == records.ROLL_ONLY else core.poses[0].axes, i), axis, w))
+    return True
+
+
+@small
+def _turned(a: Vec, axis: Vec, w: float) -> Vec:
+    """`a`, rotated by the quaternion (axis, w), which need not be of unit length."""
+    return along(a, along(cross(axis, cross(axis, a)), cross(axis, a), w), 2.0 / (dot(axis, axis) + w * w))
+
+
+@inner
+def read_target(core: Record, a: int, given: int) -> None:
+    """`given` is shifted so that this arm's bits are the lowest of each argument's."""
+    arm, request, finite = core.arms[a], row(core.tips, a), True
     arm.silent_s += core.dt
-    if given and not _finite(request):
+    turn = records.FULL_TURN if given >> ORIENTATIONS & 1 else records.ROLL_ONLY * (given >> ROLLS & 1)
+    if given >> TIPS & 1:
+        largest = max(abs(request[0]), abs(request[1]), abs(request[2]), FARTHEST_M)
+        finite, arm.silent_s = _finite(request), 0.0
+        put(arm.request, scale(request, FARTHEST_M / largest))
+    if given >> TIPS & 1 or turn:
+        arm.turn_tracked &= arm.turn == turn
+        arm.turn = turn
+        finite &= turn == records.NO_TURN or _read_orientation(core, a, turn)
+    if given >> JAWS & 1:
+        arm.jaw = core.openings[a]
+        finite &= math.isfinite(arm.jaw)
+    if not finite:
         latch(core, records.BAD_TARGET, a)
-    elif given:
-        arm.silent_s = 0.0
-        put(arm.request, scale(request, FARTHEST_M / max(abs(request[0]), abs(request[1]), abs(request[2]), FARTHEST_M)))
-    if arm.clutch or core.fault != HEALTHY:
+    if given >> CLUTCH & 1 or core.fault != HEALTHY:
         arm.silent_s = math.inf  # a target from before must not be taken up afterwards
 
 
@@ -81,6 +111,7 @@ def read_target(core: Record, a: int, given: bool) -> None:
 def choose_state(core: Record, arm: Record) -> None:
     arm.state = FAULT if core.fault != HEALTHY else FOLLOWING if arm.silent_s < SILENCE_S - 1e-9 else HOLDING
     if arm.state != FOLLOWING:
+        arm.silent_s = math.inf
         arm.tracked = arm.turn_tracked = arm.guide.started = False
         arm.turn, arm.jaw = records.NO_TURN, core.q[arm.end - 1]
 
@@ -113,8 +144,5 @@ def move_walls(core: Record) -> None:
         wall.age_s += core.dt
         wall.shift += wall.speed * core.dt
         put(wall.origin, along(vec(wall.origin), vec(wall.velocity), core.dt))
-        half = scale(vec(wall.spin), 0.5 * core.dt)
-        for i in range(3):  # Cayley's form, which is exactly a rotation
-            axis = row(wall.axes, i)
-            turn = along(cross(half, axis), cross(half, cross(half, axis)), 1.0)
-            put_row(wall.axes, i, along(axis, turn, 2.0 / (1.0 + dot(half, half))))
+        for i in range(3):
+            put_row(wall.axes, i, _turned(row(wall.axes, i), scale(vec(wall.spin), 0.5 * core.dt), 1.0))

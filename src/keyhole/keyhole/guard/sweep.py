@@ -34,6 +34,7 @@ Sweep = tuple[Vec, Vec, Vec, Vec, Vec, Vec]
 Probe = tuple[float, float, float, float, float, Vec]
 
 PRECISION_M = 1e-6
+SHORT_M = 0.01  # a body's sweep under this long is searched in one piece
 
 
 @inner
@@ -137,27 +138,28 @@ def probe(kind: int, mine: Sweep, other: Sweep, s: float) -> Probe:
 
 
 @inner
-def closest(kind: int, mine: Sweep, other: Sweep, first: Probe, end_s: float, reach: float) -> Probe:
-    """The least distance from `first` to `end_s`, or a lower bound on it if that is beyond `reach`."""
-    low, high = first, probe(kind, mine, other, end_s)
+def closest(kind: int, mine: Sweep, other: Sweep, low: Probe, high: Probe, reach: float) -> Probe:
+    """The least distance between two probes, or a lower bound on it if that is beyond `reach`."""
     best = low if low[0] <= high[0] else high
     bound = best[0]
     for attempt in range(24):
-        if not low[1] < 0.0 < high[1]:
-            bound = best[0]
-            break
-        # The distance is convex in s, so it stays above the crossing of its two tangents.
-        width = high[2] - low[2]
-        crossing = (low[0] - high[0] + high[1] * width) / (high[1] - low[1])
-        bound = min(best[0], low[0] + low[1] * clip(crossing, 0.0, width))
+        width, share = high[2] - low[2], 0.5
+        if low[1] < 0.0 < high[1]:
+            # Over a stop the distance is convex in s, so it stays above the crossing of its two tangents.
+            crossing = clip((low[0] - high[0] + high[1] * width) / (high[1] - low[1]), 0.0, width)
+            bound = min(best[0], low[0] + low[1] * crossing)
+            # The squared distance to one corner, edge or face is a parabola, whose minimum this finds at once.
+            falling, rising = -abs(low[0]) * low[1], abs(high[0]) * high[1]
+            share = falling / (falling + rising + 1e-300) if attempt % 2 == 0 else crossing / width
+        else:
+            # Where turning has spoiled that, the nearer end's slope still tells of a dip beside it.
+            bound = min(best[0], low[0] + low[1] * width if low[0] <= high[0] else high[0] - high[1] * width)
         if bound > reach or best[0] - bound < PRECISION_M:
             break
-        # The squared distance to one corner, edge or face is a parabola, whose minimum this finds at once.
-        falling, rising = -abs(low[0]) * low[1], abs(high[0]) * high[1]
-        share = falling / (falling + rising + 1e-300) if attempt % 2 == 0 else crossing / width
         middle = probe(kind, mine, other, low[2] + width * clip(share, 0.001, 0.999))
+        onward = middle[1] < 0.0 if middle[0] <= best[0] else best[2] > middle[2]
         best = middle if middle[0] <= best[0] else best
-        low, high = (middle, high) if middle[1] < 0.0 else (low, middle)
+        low, high = (middle, high) if onward else (low, middle)
     return bound, best[1], best[2], best[3], best[4], best[5]
 
 
@@ -167,13 +169,15 @@ def examine(core: Record, pair: Record, mine: Sweep, other: Sweep, reach: float)
 
     Returns the place that the QP should know of, and the distance now.
     """
-    now = probe(pair.kind, mine, other, 0.0)
-    found = closest(pair.kind, mine, other, now, core.horizon_s, reach)
+    kind, now = pair.kind, probe(pair.kind, mine, other, 0.0)
+    last = probe(kind, mine, other, core.horizon_s)
+    found = closest(kind, mine, other, now, last, reach) if core.bodies[pair.body].travel < SHORT_M else now
     least = found[0]
-    if least < pair.floor and found[2] > 0.0:
-        stop = closest(pair.kind, mine, other, now, core.next_brake.end_s, reach)
-        least = stop[0]
-        if pair.solid and (found[0] < 0.5 * pair.floor or norm(found[5]) < 0.5):
-            found = stop  # the horizon lies in or beyond the obstacle, where its normal misleads
+    if core.bodies[pair.body].travel >= SHORT_M or least < pair.floor:
+        end = probe(kind, mine, other, core.next_brake.end_s)
+        stop, beyond = closest(kind, mine, other, now, end, reach), closest(kind, mine, other, end, last, reach)
+        # A horizon that lies in or past the obstacle has a normal that misleads.
+        misleads = pair.solid and beyond[0] < 0.5 * pair.floor
+        least, found = stop[0], stop if stop[0] <= beyond[0] or misleads else beyond
     pair.least = min(pair.least, least)
     return found, now[0]

@@ -22,6 +22,7 @@ from keyhole.geometry.vectors import (
     unit,
     vec,
 )
+from keyhole.guard.deflection import load_of
 from keyhole.guard.records import FULL_TURN, waypoint_at
 from keyhole.guard.task import invert, orient_tip
 
@@ -57,7 +58,7 @@ def _follow_trend(trend: Record, difference: Vec, tracked: bool, steady: float) 
     elif norm(sub(difference, vec(trend.difference))) <= steady:
         put(trend.velocity, difference)
     else:
-        put(trend.velocity, scale(vec(trend.velocity), 0.5))
+        put(trend.velocity, scale(vec(trend.velocity), 0.85))
     put(trend.difference, difference)
 
 
@@ -101,8 +102,9 @@ def wanted_velocity(core: Record, arm: Record) -> Vec:
     cruise = CRUISE_SHARE * arm.tip_speed
     ahead = _limited(vec(arm.trend.velocity), cruise)
     direction, distance = unit(sub(target, along(vec(arm.tip), ahead, dt)))
-    joint_speeds, load = core.scratch[0], 1e-3
+    joint_speeds = core.scratch[0]
     invert(core, arm, direction, (0.0, 0.0), joint_speeds)
+    load = max(1e-3, load_of(arm, joint_speeds))
     for j in range(arm.first, arm.end):
         load = max(load, abs(joint_speeds[j]) / core.joints[j].acceleration)
     speed = approach_speed(distance, 0.5 / load, gain_per_s(arm, dt))
@@ -123,6 +125,16 @@ def _rotation_between(start: Array, end: Array) -> Vec:
             axis, length = unit(common) if norm(common) > length else (axis, length)
         return scale(axis, math.pi)
     return scale(axis, math.atan2(length, cosine))
+
+
+@inner
+def forbidden_turn(arm: Record) -> Vec:
+    """A rigid tool's direction follows from its tip and its port. This is the swing from there to the one asked."""
+    if arm.turn != FULL_TURN or arm.turns_freely:
+        return ZERO
+    allowed, asked = unit(sub(vec(arm.target), vec(arm.port)))[0], row(arm.orientation, 2)
+    axis, sine = unit(cross(allowed, asked))
+    return scale(axis if sine > 1e-12 else row(arm.orientation, 0), math.atan2(sine, dot(allowed, asked)))
 
 
 @inner

@@ -140,7 +140,7 @@ def find_posture(core: Record, arm: Record) -> None:
     excess = 1.0
     for j in range(arm.first, arm.first + arm.joints):
         posture[j] -= spent[j]
-        excess = max(excess, abs(posture[j]) / min(MAX_POSTURE_SPEED, 0.1 * core.joints[j].acceleration))
+        excess = max(excess, abs(posture[j]) / min(MAX_POSTURE_SPEED, 0.05 * core.joints[j].acceleration))
     for j in range(arm.first, arm.first + arm.joints):
         posture[j] /= excess
 

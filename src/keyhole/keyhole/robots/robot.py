@@ -3,9 +3,10 @@
 import xml.etree.ElementTree as ET
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from keyhole import folders
 from keyhole.errors import InputError, unknown
@@ -13,6 +14,7 @@ from keyhole.geometry.poses import Floats, moved
 from keyhole.geometry.shapes import Capsule
 from keyhole.robots import urdf
 from keyhole.robots.chain import Chain
+from keyhole.robots.kinematics import INERTIA
 from keyhole.spec.cell_file import ToolSpec
 from keyhole.spec.reading import check, read_yaml
 from keyhole.spec.values import Section
@@ -74,13 +76,16 @@ class Robot:
             if not self.sheet.own_instrument:
                 urdf.add_tool(self.urdf, self.flange, tool or ToolSpec())
             self.chain = Chain(self.urdf, base)
-            self.bodies = self._outline()
+            self.bodies, self.inertias = self._outline(), self._inertias()
         except ValueError as error:
             raise InputError(f"{self.path}: {error}") from None
         self.has_jaw = self.chain.names[-1] == urdf.JAW
         self.joint_names = self.chain.names[: -1 if self.has_jaw else None]
         self.shaft_index = [body.link for body in self.bodies].index(urdf.SHAFT_LINK)
         self.shaft = self.bodies[self.shaft_index]
+        self.instrument_bodies = [i for i, body in enumerate(self.bodies) if body.instrument]
+        # The base and the first link that moves stand on their mount, and no motion lowers them.
+        self.link_bodies = [i for i, body in enumerate(self.bodies) if body.frame > 1 and not body.instrument]
         self.wristed = self.chain.links[urdf.TIP_LINK].frame != self.shaft.frame
         middle = ((self.chain.lower + self.chain.upper) / 2)[: len(self.joint_names)]
         self.home = self.chain.variables(self.sheet.home or middle)
@@ -119,6 +124,26 @@ class Robot:
         if len(bodies) > MAX_BODIES:
             raise ValueError(f"{len(bodies)} collision shapes is over the limit of {MAX_BODIES}")
         return bodies
+
+    def _inertias(self) -> NDArray[Any]:
+        count = len(self.chain.frames)
+        masses, moments, tensors = np.zeros(count), np.zeros((count, 3)), np.zeros((count, 3, 3))
+        for element in self.urdf.findall("link"):
+            link, (mass, centre, tensor) = self.chain.links[element.get("name", "")], urdf.inertia(element)
+            placed = link.in_frame @ centre
+            masses[link.frame] += mass
+            moments[link.frame] += mass * placed[:3, 3]
+            tensors[link.frame] += placed[:3, :3] @ tensor @ placed[:3, :3].T + _point_inertia(mass, placed[:3, 3])
+        inertias = np.zeros(count, INERTIA)
+        for f, mass in enumerate(masses):
+            centre = moments[f] / max(mass, 1e-12)
+            principal, axes = np.linalg.eigh(tensors[f] - _point_inertia(mass, centre))
+            inertias[f] = (mass, centre, axes.T, principal)
+        return inertias
+
+
+def _point_inertia(mass: float, point: Floats) -> Floats:
+    return mass * (point @ point * np.eye(3) - np.outer(point, point))
 
 
 def _find(name: str, folder: Path) -> tuple[Path, Datasheet]:

@@ -76,6 +76,15 @@ def capsules(link: ET.Element) -> Iterator[Capsule]:
         yield Capsule(a, b, radius)
 
 
+def inertia(link: ET.Element) -> tuple[float, Floats, Floats]:
+    """A link's mass, the pose of its centre of mass, and the inertia tensor in that pose."""
+    inertial = link.find("inertial")
+    if inertial is None:
+        return 0.0, np.eye(4), np.zeros((3, 3))
+    tensor = [[numbers(inertial, "inertia", "i" + "".join(sorted(a + b)), (0,))[0] for a in "xyz"] for b in "xyz"]
+    return numbers(inertial, "mass", "value", (0,))[0], origin(inertial), np.array(tensor)
+
+
 def add_joint(robot: ET.Element, name: str, parent: str, child: str, xyz: Sequence[float]) -> ET.Element:
     joint = ET.SubElement(robot, "joint", name=name, type="fixed")
     ET.SubElement(joint, "parent", link=parent)

@@ -1,0 +1,1 @@
+"""The arm contract, and the simulated arms."""

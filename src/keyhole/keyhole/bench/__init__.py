@@ -1,0 +1,1 @@
+"""Benchmarks, with peers run beside Keyhole in the same process."""

@@ -1,0 +1,1 @@
+"""Assembles a cell, and owns time."""

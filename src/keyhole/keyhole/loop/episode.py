@@ -1,0 +1,39 @@
+"""What happened in one run, whether it comes from this process or from a bag."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from keyhole.geometry.poses import Floats
+
+
+def resampled(t_s: Floats, values: Floats, at_s: Floats) -> Floats:
+    """Rows of `values`, of any shape, joined by straight lines and held beyond their ends."""
+    if np.array_equal(t_s, at_s):
+        return values
+    columns = [np.interp(at_s, t_s, column) for column in values.reshape(len(t_s), -1).T]
+    return np.stack(columns, axis=-1).reshape(len(at_s), *values.shape[1:])
+
+
+@dataclass
+class Track:
+    """One arm. Requests may be sampled less often than joints."""
+
+    t_s: Floats
+    q: Floats  # measured, with the jaw last if there is one
+    request_t_s: Floats
+    targets: Floats  # NaN where there was none
+    states: NDArray[np.int8]  # indices into `keyhole.guard.result.STATES`
+
+
+@dataclass
+class Episode:
+    tracks: dict[str, Track]
+    poses: dict[str, tuple[Floats, Floats]] = field(default_factory=dict)  # times and 4 × 4 poses of what moved
+    sets: list[tuple[float, str]] = field(default_factory=list)  # when each fixture set began
+    faults: list[tuple[float, str]] = field(default_factory=list)
+    step_s: Floats = field(default_factory=lambda: np.empty(0))
+    latency_s: Floats = field(default_factory=lambda: np.empty(0))
+    slack_steps: int = 0
+    rejected_steps: int = 0

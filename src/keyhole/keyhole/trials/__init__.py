@@ -1,0 +1,1 @@
+"""Experiments on the guard: random hostile episodes, and comparisons with simpler methods."""

@@ -1,0 +1,19 @@
+<?xml version="1.0"?>
+<package format="3">
+  <name>keyhole_bringup</name>
+  <version>0.1.0</version>
+  <description>Keyhole's launch files, cells, robots and RViz layouts</description>
+  <maintainer email="maintainers@keyhole.example">Keyhole maintainers</maintainer>
+  <license>Apache-2.0</license>
+
+  <buildtool_depend>ament_cmake</buildtool_depend>
+  <exec_depend>keyhole_ros</exec_depend>
+  <exec_depend>launch</exec_depend>
+  <exec_depend>launch_ros</exec_depend>
+  <exec_depend>rviz2</exec_depend>
+  <test_depend>ament_cmake_pytest</test_depend>
+
+  <export>
+    <build_type>ament_cmake</build_type>
+  </export>
+</package>
