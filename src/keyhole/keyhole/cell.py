@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import accumulate, pairwise
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from keyhole.fixtures.registry import fixture_type
 from keyhole.fixtures.rules import Guide, Rule
 from keyhole.geometry.poses import Floats
 from keyhole.robots.arm import Arm
-from keyhole.spec.cell_file import CellSpec
+from keyhole.spec.cell_file import VERSION, CellSpec
 from keyhole.spec.reading import check
 
 
@@ -34,12 +35,15 @@ class Cell:
         self.arms: dict[str, Arm] = {}
         self.anatomy: dict[str, Structure] = {}
         self.rules: dict[str, list[Rule]] = {}
+        self._fixtures: dict[str, dict[str, Any]] = {}
         for index, (name, arm_spec) in enumerate(spec.arms.items()):
             with self._blaming(f"arms.{name}."):
-                arm = self.arms[name] = Arm(name, index, arm_spec, path.absolute().parent)
+                arm = self.arms[name] = Arm(name, index, arm_spec)
                 self.rules[f"{name}: port"] = list(port_rules(arm))
                 self.rules[f"{name}: itself"] = list(collisions.self_rules(arm))
         arms = list(self.arms.values())
+        ends = accumulate((len(arm.robot.joint_names) for arm in arms), initial=0)
+        self.joint_slices = [slice(*pair) for pair in pairwise(ends)]
         self.rules["other arms"] = list(collisions.mutual_rules(arms, spec.instrument_margin))
         if spec.table is not None:
             self.rules["the table"] = [rule for arm in arms for rule in collisions.table_rules(arm, spec.table)]
@@ -61,6 +65,10 @@ class Cell:
         path = Path(folder, "<cell>")
         return cls(check(CellSpec, dict(raw), path), path)
 
+    def as_dict(self) -> dict[str, Any]:
+        """What the cell's file holds, with every path whole, so that it can be written anywhere."""
+        return self.spec.model_dump(mode="json", exclude_unset=True) | {"version": VERSION, "fixtures": self._fixtures}
+
     @property
     def start(self) -> Floats:
         """Every arm's joints, in the file's order. Jaws are not among them."""
@@ -80,11 +88,10 @@ class Cell:
 
     def split(self, q: ArrayLike) -> list[Floats]:
         """Each arm's part of joint positions of shape (..., joints)."""
-        counts = [len(arm.robot.joint_names) for arm in self.arms.values()]
-        q = np.asarray(q, dtype=np.float64)
-        if q.shape[-1:] != (sum(counts),):
-            raise InputError(f"expected {sum(counts)} joint positions, got the shape {q.shape}")
-        return np.split(q, np.cumsum(counts)[:-1], axis=-1)
+        q, count = np.asarray(q, dtype=np.float64), sum(part.stop - part.start for part in self.joint_slices)
+        if q.shape[-1:] != (count,):
+            raise InputError(f"expected {count} joint positions, got the shape {q.shape}")
+        return [q[..., part] for part in self.joint_slices]
 
     def tips(self, q: ArrayLike) -> Floats:
         """Each arm's tip in world, shape (..., arms, 3)."""
@@ -95,6 +102,7 @@ class Cell:
         with self._blaming(f"fixtures.{name}.type: "):
             kind = fixture_type(next((raw[key] for key in raw if key.lower() == "type"), ""))
         fixture = check(kind, raw, self.path, under=f"fixtures.{name}")
+        self._fixtures[name] = fixture.model_dump(mode="json", exclude_unset=True)
         with self._blaming(f"fixtures.{name}: "):
             if fixture.arm is not None and fixture.arm not in self.arms:
                 raise InputError(unknown("arm", fixture.arm, self.arms))

@@ -18,6 +18,7 @@ from keyhole import folders
 
 Record = Any  # one element of a structured array
 Array = Any  # an array inside compiled code
+INDEX = np.uint32  # unsigned, so that indexing needs no test for a negative index
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Fused multiply-add only: the other fast-math flags would compile away the checks for NaN.

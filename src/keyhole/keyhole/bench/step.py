@@ -15,7 +15,7 @@ from keyhole.guard import Guard
 from keyhole.loop.demo import under_port
 
 PEERS = {"placo": "with_placo", "dqrobotics": "with_dqrobotics", "mink": "with_mink", "three_points": "three_points"}
-TURN_STEPS = 250  # controllers take turns, so that a drift in the machine's speed falls on all alike
+TURN_STEPS = 1000  # controllers take turns, so that a drift in the machine's speed falls on all alike
 
 
 class _Keyhole:
@@ -31,10 +31,12 @@ def _race(runners: dict[str, tuple[Controller, Floats]]) -> dict[str, tuple[Floa
     logs: dict[str, tuple[list[int], list[Floats]]] = {name: ([], []) for name in runners}
     for first in range(0, len(runners["keyhole"][1]), TURN_STEPS):
         for name, (controller, path) in runners.items():
+            step, clock = controller.step, time.perf_counter_ns
             for target in path[first : first + TURN_STEPS]:
-                began = time.perf_counter_ns()
-                controller.step(target)
-                logs[name][0].append(time.perf_counter_ns() - began)
+                began = clock()
+                step(target)
+                ended = clock()
+                logs[name][0].append(ended - began)
                 logs[name][1].append(controller.q.copy())
     return {name: (np.array(ns[WARM_UP_STEPS:]) / 1e9, np.array(q[WARM_UP_STEPS:])) for name, (ns, q) in logs.items()}
 

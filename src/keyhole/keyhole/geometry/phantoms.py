@@ -7,7 +7,7 @@ from keyhole.geometry.shapes import Mesh, grid_mesh, unit_sphere
 
 def liver(faces: int = 30_000, seed: int = 0) -> Mesh:
     """A closed wedge of two lobes with a groove between them, about 160 × 110 × 60 mm."""
-    direction = unit_sphere(max(4, round(np.sqrt(faces / 4) + 0.5)))
+    direction = unit_sphere(max(4, round(np.sqrt(faces / 4) + 0.5)))[..., [2, 0, 1]]  # poles at the two ends
     x, y, z = np.moveaxis(direction, -1, 0)
     random = np.random.default_rng(seed)
     waves = np.sin(direction @ random.normal(0, 3, (3, 6)) + random.uniform(0, 6.3, 6)).mean(axis=-1)

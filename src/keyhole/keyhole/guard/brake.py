@@ -78,7 +78,6 @@ def holds_task(core: Record, arm: Record) -> bool:
     steps, tip = core.next_brake.end_s / core.dt, vec(arm.tip)
     step = sub(tip, vec(arm.committed_tip))
     holds = norm(step) <= arm.tip_speed * core.dt
-    core.why[1]+=not holds
     share = max(arm.drift_share, norm(sub(tip_in(arm, core.other_poses), along(tip, step, steps))) / TIP_DRIFT_M)
     if arm.port_rows:
         now, before = arm.port_error, arm.committed_port_error
@@ -89,7 +88,6 @@ def holds_task(core: Record, arm: Record) -> bool:
         # An arm that starts off centre may stay so, but not get worse.
         limit = max(limit, norm((before[0], before[1], 0.0)) + 1e-9)
         holds &= max(x * x + y * y, now[0] ** 2 + now[1] ** 2) <= limit * limit
-    core.why[2]+=not holds
     stop_s, fastest = 2.0 * core.dt, 0.0
     for j in range(arm.first, arm.end):
         stop_s = max(stop_s, abs(core.next_v[j]) / core.joints[j].acceleration)

@@ -7,8 +7,8 @@ import numpy as np
 from keyhole.compiled import Record
 from keyhole.fixtures.rules import Barrier, Custom, Shaft
 from keyhole.guard.layout import Layout, view
-from keyhole.guard.records import MAX_CONTACTS
-from keyhole.guard.survey import STANDOFF_M, TOLERANCE_M
+from keyhole.guard.records import MAX_CONTACTS, TOLERANCE_M
+from keyhole.guard.survey import STANDOFF_M
 
 
 class CustomWall:

@@ -13,7 +13,8 @@ from keyhole.robots.kinematics import in_world, move, place
 # A step's phases. Python runs between them only for another solver or a fixture written in Python.
 RESET, PREPARE, SOLVE, RETRY, CHECK, COMMIT = (1 << k for k in range(6))
 WHOLE_STEP = PREPARE | SOLVE | CHECK | COMMIT
-AT_REST = 1 << 8  # in the result, above two bits of state for each arm
+# The result has two bits of state for each arm, this bit, and then the number of arms.
+AT_REST, ONE_ARM = 1 << 8, 1 << 9
 MAX_FAILURES = 5  # steps in a row without a solution, each covered by the checked stop
 MAX_QP_STOP_S = 2.0
 
@@ -28,14 +29,11 @@ def _look(core: Record) -> bool:
         task.linearise(core, core.arms[a])
         settle_s = max(settle_s, core.arms[a].settle_s)
     safe = brake.plan(core)
-    core.why[0]+=not safe
     # A row that closes a gap in twice the stop's time leaves the QP half of the braking to spare.
     core.horizon_s = 2.0 * core.next_brake.end_s + settle_s
     for a in range(core.arm_count):
         safe &= brake.holds_task(core, core.arms[a])
-    ok=survey(core)
-    core.why[3]+=not ok
-    return ok & safe
+    return survey(core) & safe
 
 
 @inner
@@ -149,7 +147,7 @@ def run(address: int, phases: int, given: int) -> int:
             brake.advance(core)
             _look(core)
         core.has_candidate = core.resurvey = False
-        result = AT_REST * _commit(core)
+        result = AT_REST * _commit(core) + ONE_ARM * core.arm_count
         for a in range(core.arm_count):
             result |= (FAULT if core.fault != HEALTHY else min(core.arms[a].state, HOLDING)) << (2 * a)
     return result

@@ -95,17 +95,15 @@ class Guard:
             given = copy_per_arm("tips", tips, self._tips)
         if not (orientations is rolls is jaws is None and clutch is False):
             given |= self._copy_options(orientations, rolls, jaws, clutch)
+        step = Step()
         if self._plain and age_s <= STALE_S:
-            self._code = code = self._run(self._address, WHOLE_STEP, given)
+            step._code = self._code = self._run(self._address, WHOLE_STEP, given)
         else:
-            self._code = code = self._unusual_step(given, age_s)
-        return Step(
-            self._command.copy(),
-            code,
-            self._arms,
-            self._jaws.copy() if self._has_jaws else None,
-            None if orientations is None else self._rejected.copy(),
-        )
+            step._code = self._code = self._unusual_step(given, age_s)
+        step.q = self._command.copy()
+        step._jaws = self._jaws.copy() if self._has_jaws else None
+        step._rejected = None if orientations is None else self._rejected.copy()
+        return step
 
     def _copy_options(self, orientations: PerArm, rolls: PerArm, jaws: PerArm, clutch: Any) -> int:
         turned = copy_per_arm("orientations", orientations, self._quaternions)

@@ -14,7 +14,7 @@ from keyhole.geometry.field import Field
 from keyhole.geometry.poses import Floats, moved, z_along
 from keyhole.geometry.shapes import Capsule, Mesh, Plane
 from keyhole.guard import records
-from keyhole.guard.solvers import connect_daqp
+from keyhole.guard.solvers import Daqp
 from keyhole.robots import urdf
 from keyhole.robots.arm import Arm
 from keyhole.robots.kinematics import new_poses
@@ -40,11 +40,11 @@ class Layout:
         self.core, self.address = view(self._cores), self._cores.ctypes.data
         self.core["dt"] = cell.period_s
         self.core["poses"] = self.core["other_poses"] = new_poses(records.FRAMES)
-        connect_daqp(self.core["qp"])
         self._first_body: list[int] = []
         self._tip_body: list[int] = []
         for arm in self.arms:
             self._add_arm(arm)
+        self._daqp = Daqp(self.core["qp"], int(self.core["variables"]))
         # Wall 0 is the world's own frame, for pairs of bodies.
         self._walls, self._pairs = [_wall(Plane(np.zeros(3), np.zeros(3)), np.eye(4))], []
         self.wall_names, self.pair_names = [""], []
@@ -63,7 +63,7 @@ class Layout:
         first, shift = int(core["variables"]), int(before["end_frame"].max(initial=1)) - 1
         frames = core["frames"][shift + 1 : shift + len(chain.frames)]
         frames[:] = chain.frames[1:]
-        frames["parent"] += shift * (frames["parent"] > 0)
+        frames["parent"] += np.uint32(shift) * (frames["parent"] > 0)
         frames["variable"] += first
         core["inertias"][shift + 1 : shift + len(chain.frames)] = robot.inertias[1:]
         _limit_joints(core["joints"][first : first + len(chain.names)], arm, self.cell.period_s)
@@ -103,7 +103,7 @@ class Layout:
         }
         if arm.port is not None and not (arm.ideal or robot.sheet.remote_centre):
             tightest_m = float(port.allowed_offset_m(arm, port.max_tilt_rad(arm)))
-            fields |= {"load_rows": records.LOAD_ROWS, "port_budget": 0.8 * max(tightest_m - FRICTION_ERROR_M, 3e-5)}
+            fields |= {"load_rows": records.LOAD_ROWS, "port_budget": 0.7 * max(tightest_m - FRICTION_ERROR_M, 3e-5)}
         if arm.port is not None:
             fields |= {
                 "has_port": True,

@@ -11,7 +11,7 @@ from keyhole.compiled import Record, inner, small
 from keyhole.geometry.segments import toward_point
 from keyhole.geometry.tree import corners, node_at
 from keyhole.geometry.vectors import ZERO, Vec, add, along, between, dot, norm, put, scale, sub, unit, vec
-from keyhole.guard.records import MAX_HINTS, MAX_NEAR
+from keyhole.guard.records import MAX_HINTS, MAX_NEAR, TOLERANCE_M
 from keyhole.guard.sweep import Probe, Sweep, ends_at, examine, part, top_speed
 
 FLAT_M = 5e-6  # a triangle this little above a tangent plane still counts as under it
@@ -48,10 +48,10 @@ def free_slot(core: Record, distance: float) -> int:
 
 
 @inner
-def _consider(core: Record, pair: Record, wall: Record, mine: Sweep, triangle: int, reach: float) -> bool:
+def _consider(core: Record, pair: Record, wall: Record, mine: Sweep, triangle: int, travel: float, reach: float) -> bool:
     """Measure one triangle exactly. True if that changed the near places."""
     p, q, r = corners(wall.triangles, triangle)
-    found = examine(core, pair, mine, (p, q, r, ZERO, ZERO, ZERO), reach)[0]
+    found = examine(core, pair, mine, (p, q, r, ZERO, ZERO, ZERO), travel, reach)[0]
     distance, _, s, u, _, normal = found
     pair.bound = min(pair.bound, distance)
     if distance >= reach:
@@ -90,9 +90,9 @@ def _lower_bound(core: Record, pair: Record, wall: Record, triangle: int, a: Vec
     for k in range(core.near_count):
         near = core.near[k]
         normal = vec(near.normal)
-        bound = near.lowest - max(dot(normal, p), dot(normal, q), dot(normal, r))
-        if bound >= max(near.distance, pair.floor) - FLAT_M:
-            return bound
+        top = max(dot(normal, p), dot(normal, q), dot(normal, r))
+        if top <= dot(normal, vec(near.point)) + FLAT_M and near.lowest - top >= pair.floor - 0.75 * TOLERANCE_M:
+            return max(near.lowest - top, 0.0)
         if near.triangle == triangle:
             return math.inf
     centre = scale(add(add(p, q), r), 1.0 / 3.0)
@@ -115,14 +115,15 @@ def _search(core: Record, pair: Record, wall: Record, mine: Sweep, piece: Sweep,
         offset = sub(vec(node.centre), a)
         offset = along(offset, ab, -min(max(dot(offset, per_length), 0.0), 1.0))
         if dot(offset, offset) >= (node.radius + pad + reach) ** 2:
-            bound, index = min(bound, norm(offset) - node.radius - pad), node.after
+            bound = min(bound, reach if core.near_count else norm(offset) - node.radius - pad)
+            index = node.after
             continue
         index += 1
         for triangle in range(node.first, node.first + node.count):
             excuse = _lower_bound(core, pair, wall, triangle, a, ab, pad, reach)
             if excuse >= 0.0:
                 bound = min(bound, excuse)
-            elif _consider(core, pair, wall, mine, triangle, reach):
+            elif _consider(core, pair, wall, mine, triangle, 2.0 * pad * core.horizon_s / (end_s - start_s), reach):
                 _measure_heights(core, piece, start_s, end_s)
     pair.bound, pair.least = min(pair.bound, bound), min(pair.least, bound)
 
@@ -149,8 +150,6 @@ def within_reach(core: Record, pair: Record, wall: Record, mine: Sweep, reach: f
 @inner
 def find_near_mesh(core: Record, pair: Record, wall: Record, mine: Sweep, reach: float) -> None:
     """Fill `core.near`, and lower the pair's `least` and `bound`."""
-    for k in range(pair.hint_count):  # last step's triangles give good planes from the start
-        _consider(core, pair, wall, mine, pair.hints[k], reach)
     piece, horizon_s = mine, core.horizon_s
     travel = horizon_s * top_speed(mine, horizon_s)
     pieces = 1
@@ -159,6 +158,8 @@ def find_near_mesh(core: Record, pair: Record, wall: Record, mine: Sweep, reach:
         piece = part(mine, start, end)
         travel = horizon_s * top_speed(piece, horizon_s)
         pieces = min(int(travel / PIECE_M) + 1, 64) if start < end else 0
+    for k in range(pair.hint_count if pieces else 0):  # last step's triangles give good planes from the start
+        _consider(core, pair, wall, mine, pair.hints[k], travel, reach)
     for k in range(pieces):
         start_s, end_s = horizon_s * k / pieces, horizon_s * (k + 1) / pieces
         _search(core, pair, wall, mine, piece, start_s, end_s, 0.5 * travel / pieces, reach)

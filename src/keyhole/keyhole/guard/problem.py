@@ -7,15 +7,16 @@ the rows that push can then conflict, and `retry` gives those the least slack th
 import math
 
 from keyhole.compiled import Array, Record, inner, small
-from keyhole.geometry.vectors import ZERO, Vec, between, clip, cross, dot, norm, row, scale, sub, unit, vec
+from keyhole.geometry.vectors import ZERO, Vec, along, between, clip, cross, dot, norm, row, scale, sub, unit, vec
 from keyhole.guard.deflection import find_loads
 from keyhole.guard.records import FOLLOWING, FULL_TURN, NO_TURN, UNBOUNDED
 from keyhole.guard.targets import approach_speed, gain_per_s, wanted_spin, wanted_velocity
-from keyhole.guard.task import POSTURE_STEPS, across, dot_over, find_posture, tip_motion
+from keyhole.guard.task import POSTURE_STEPS, across, dot_over, find_posture, tip_column, tip_motion
 from keyhole.robots.kinematics import acceleration_at, add_row
 
 DAMPING_M2 = 4e-6  # the cost of joint speed beside that of tip velocity
 BLOCKED_DAMPING_S2 = 0.05  # more of it while the tip cannot do as asked, as near a singularity
+PRESSED_LAG_S = 0.015
 TURN_WEIGHT_M2 = 3e-4
 LIMIT_BRAKING = 1.5  # rad/s² towards a joint limit: inside the FR3's own curve of speed by position
 BEHIND_M_PER_S = 1e-4
@@ -103,10 +104,17 @@ def _hold(core: Record, arm: Record) -> None:
 def _follow(core: Record, arm: Record) -> None:
     qp, n = core.qp, core.variables
     wanted, present = wanted_velocity(core, arm), tip_motion(arm, core.v)
-    for i in range(3):
-        _add_cost(core, arm, arm.rows[i], wanted[i], 1.0)
-    shortfall = sub(wanted, present)
-    damping = DAMPING_M2 + BLOCKED_DAMPING_S2 * dot(shortfall, shortfall)
+    shortfall, share = sub(wanted, present), 1.0
+    if core.contact_count:
+        # Pressing hard turns each small change of a wall's normal into a large one of sliding speed.
+        share = core.dt / (core.dt + min(PRESSED_LAG_S, 3.0 * norm(sub(vec(arm.target), vec(arm.tip)))))
+        wanted = along(present, shortfall, share)
+    for i in range(arm.first, arm.end):
+        column = tip_column(arm, i)
+        qp.f[i] = -dot(column, wanted)
+        for j in range(arm.first, i + 1):
+            qp.H[i * n + j] = qp.H[j * n + i] = dot(column, tip_column(arm, j))
+    damping = DAMPING_M2 + share * BLOCKED_DAMPING_S2 * dot(shortfall, shortfall)
     # The posture changes only while the tip moves, so that a still instrument means a still arm.
     activity = min(1.0, norm(present) / 0.02)
     for j in range(arm.first, arm.first + arm.joints):
@@ -147,7 +155,7 @@ def _limit_task(core: Record, arm: Record) -> None:
     direction, speed = unit(tip_motion(arm, core.v))
     if speed > 0.5 * arm.tip_speed:
         for j in range(arm.first, arm.end):
-            coefficients[j] = -dot(direction, (arm.rows[0, j], arm.rows[1, j], arm.rows[2, j]))
+            coefficients[j] = -dot(direction, tip_column(arm, j))
         _at_least(core, 0.5 * core.dt * dot(direction, vec(arm.bias)) - 0.99 * arm.tip_speed, False)
     if arm.manipulability < 3.0 * arm.min_manipulability:
         for j in range(arm.first, arm.end):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from keyhole.compiled import reader_of, record
+from keyhole.compiled import INDEX, reader_of, record
 from keyhole.geometry.field import GRID
 from keyhole.robots.chain import MAX_JOINTS, MAX_VARIABLES
 from keyhole.robots.kinematics import FRAME, INERTIA, POSE
@@ -17,6 +17,7 @@ MAX_HINTS = 4
 LOAD_ROWS = 7
 MAX_ROWS = 2 * MAX_CONTACTS + (10 + LOAD_ROWS) * MAX_ARMS
 UNBOUNDED = 1e30
+TOLERANCE_M = 2e-5  # the check lets a stop, which is rarely run, come this far inside a margin
 
 # States of an arm, causes of a fault, kinds of pair, and what of an orientation is asked for.
 FOLLOWING, HOLDING, FAULT = range(3)
@@ -31,7 +32,7 @@ NO_TURN, ROLL_ONLY, FULL_TURN = range(3)
 JOINT = record(
     lower=float, upper=float, least=float, most=float, room=float,
     speed=float, acceleration=float, acceleration_step=float, max_trim=float, max_error=float,
-    stiffness=float, armature=float, trim=float, trim_speed=float,
+    stiffness=float, armature=float, trim=float, trim_speed=float, last_measured=float,
 )  # fmt: skip
 
 # The stop that follows a command: q(s) = q + v s + bend s (s + dt) / 2, where ds/dt starts at 1 and
@@ -41,7 +42,7 @@ BRAKE = record(q=VARIABLES, v=VARIABLES, bend=VARIABLES, drop=float, end_s=float
 # A capsule of an arm. `sweep` holds both ends' positions, velocities and curvatures along the stop:
 # x(s) = x + velocity s + curvature s². `travel` bounds that motion up to the horizon.
 CAPSULE_BODY = record(
-    arm=int, frame=int, ends=(2, 3), sweep=(6, 3), committed=(2, 3), travel=float, moved=float
+    arm=INDEX, frame=INDEX, ends=(2, 3), sweep=(6, 3), committed=(2, 3), travel=float, moved=float
 )
 
 # `axes` and `origin` map world into the wall's own frame, where `origin` lands on `centre`.
@@ -55,12 +56,12 @@ WALL = record(
 # the radii. Rows steer to `aim` and the check enforces `floor`; both are the margin, unless the pair
 # began inside it, and then they rise as it leaves. `bound` is a lower bound on the present distance.
 PAIR = record(
-    bound=float, margin=float, body=int, other=int, wall=int, kind=int, active=bool, fresh=bool, solid=bool,
-    span=2, other_span=2, aim=float, floor=float, least=float, hints=(int, MAX_HINTS), hint_count=int,
+    bound=float, margin=float, body=INDEX, other=int, wall=INDEX, kind=int, active=bool, fresh=bool, solid=bool,
+    span=2, other_span=2, aim=float, floor=float, least=float, hints=(int, MAX_HINTS), hint_count=INDEX,
 )  # fmt: skip
 
 # The point at `u` of a body may approach along `-normal` at `allowed` m/s, relative to `v` of the other.
-CONTACT = record(body=int, u=float, other=int, v=float, normal=3, allowed=float)
+CONTACT = record(body=INDEX, u=float, other=int, v=float, normal=3, allowed=float)
 
 # A place where a sweep comes near a mesh or field, in the wall's frame.
 NEAR = record(distance=float, s=float, u=float, normal=3, point=3, triangle=int, lowest=float)
@@ -74,12 +75,12 @@ TREND = record(velocity=3, difference=3)
 
 ARM = record(
     # Fixed.
-    first=int, end=int, joints=int, first_output=int, first_frame=int, end_frame=int, shaft=int,
-    tip_frame=int, tip_in_frame=3, tip_axes_in_frame=(3, 3), across_in_frame=(2, 3),
-    has_port=bool, port_rows=int, port=3, port_axis=3, port_tolerance=float, port_share=float,
+    first=INDEX, end=INDEX, joints=INDEX, first_output=INDEX, first_frame=INDEX, end_frame=INDEX, shaft=INDEX,
+    tip_frame=INDEX, tip_in_frame=3, tip_axes_in_frame=(3, 3), across_in_frame=(2, 3),
+    has_port=bool, port_rows=INDEX, port=3, port_axis=3, port_tolerance=float, port_share=float,
     hole_diameter=float, shaft_diameter=float, turns_freely=bool,
     tip_speed=float, settle_s=float, reaction_s=float, min_manipulability=float,
-    load_rows=int, port_budget=float, allowance=float,
+    load_rows=INDEX, port_budget=float, allowance=float,
     # The request.
     state=int, silent_s=float, zero_roll=(3, 3), request=3, target=3, trend=TREND, guide=GUIDE, tracked=bool,
     turn=int, orientation=(3, 3), last_orientation=(3, 3), turn_trend=TREND, turn_tracked=bool, jaw=float,
@@ -89,10 +90,10 @@ ARM = record(
     loads=(LOAD_ROWS, VARIABLES), slowing_per_s=float,
     posture=VARIABLES, manipulability=float, manipulability_gradient=VARIABLES,
     # From measurement.
-    tracking_error=float, measured_port_error=float, pad=float, pierced=bool,
+    tracking_error=float, measured_port_error=float, pad=float, pierced=bool, unresponsive=bool,
 )  # fmt: skip
 
-# DAQP's DAQPProblem and DAQPResult. Its settings are opaque here, but for their first field.
+# DAQP's DAQPProblem and DAQPResult.
 DAQP_PROBLEM = record(
     n=np.int32, m=np.int32, ms=np.int32, H=int, f=int, A=int, upper=int, lower=int, sense=int,
     break_points=int, nh=np.int32, problem_type=np.int32,
@@ -105,23 +106,23 @@ DAQP_RESULT = record(
 # min x'Hx/2 + f'x over the next joint velocities. `lower` and `upper` bound x, then the rows of A.
 _BOUNDS = VARIABLES + MAX_ROWS
 QP = record(
-    rows=int, row=VARIABLES, H=VARIABLES**2, f=VARIABLES, A=MAX_ROWS * VARIABLES, lower=_BOUNDS, upper=_BOUNDS,
+    rows=INDEX, row=VARIABLES, H=VARIABLES**2, f=VARIABLES, A=MAX_ROWS * VARIABLES, lower=_BOUNDS, upper=_BOUNDS,
     sense=(np.int32, _BOUNDS), x=VARIABLES, multipliers=_BOUNDS, solved=bool,
     witness=VARIABLES, best=VARIABLES, strict_lower=_BOUNDS, strict_upper=_BOUNDS,
     behind=bool, was_behind=bool, rounds=int, too_tight=float, loose_enough=float, share=float, found=bool,
-    problem=DAQP_PROBLEM, result=DAQP_RESULT, settings=64, addresses=(int, 4),
+    problem=DAQP_PROBLEM, result=DAQP_RESULT, addresses=(int, 5),
 )  # fmt: skip
 
 CORE = record(
-    dt=float, variables=int, arm_count=int, body_count=int, wall_count=int, pair_count=int,
+    dt=float, variables=INDEX, arm_count=INDEX, body_count=INDEX, wall_count=INDEX, pair_count=INDEX,
     walls=int, pairs=int, moving_walls=bool,
     fault=int, culprit=int, stopping_steps=int, steps=int, slack_steps=int, rejected_steps=int, failures=int,
     accepted=bool, has_candidate=bool, horizon_s=float, resurvey=bool,
     measured=VARIABLES, tips=(MAX_ARMS, 3), quaternions=(MAX_ARMS, 4), rolls=MAX_ARMS, openings=MAX_ARMS,
-    command=VARIABLES, jaws=MAX_ARMS, rejected=(MAX_ARMS, 3), why=(int,8),
+    command=VARIABLES, jaws=MAX_ARMS, rejected=(MAX_ARMS, 3),
     q=VARIABLES, v=VARIABLES, a=VARIABLES, next_q=VARIABLES, next_v=VARIABLES,
     scratch=(8, VARIABLES), small=(6, 6), vector=6,
-    brake=BRAKE, next_brake=BRAKE, contact_count=int, near_count=int,
+    brake=BRAKE, next_brake=BRAKE, contact_count=INDEX, near_count=INDEX,
     joints=(JOINT, VARIABLES), arms=(ARM, MAX_ARMS), frames=(FRAME, FRAMES),
     inertias=(INERTIA, FRAMES), poses=(POSE, FRAMES), other_poses=(POSE, FRAMES), near=(NEAR, MAX_NEAR),
     bodies=(CAPSULE_BODY, MAX_ARMS * (MAX_BODIES + 1)), contacts=(CONTACT, MAX_CONTACTS), qp=QP,

@@ -5,28 +5,34 @@ from functools import cache
 import numpy as np
 
 from keyhole.geometry.poses import Floats
-from keyhole.guard.cycle import AT_REST
+from keyhole.guard.cycle import AT_REST, ONE_ARM
 
 STATES = ("following", "holding", "fault")
 
 
 @cache
-def _states(code: int, arms: int) -> tuple[str, ...]:
-    return tuple(STATES[code >> 2 * arm & 3] for arm in range(arms))
+def _states(code: int) -> tuple[str, ...]:
+    return tuple(STATES[code >> 2 * arm & 3] for arm in range(code // ONE_ARM))
 
 
 class Step:
-    """The next command, `q`, and the state that it was made in."""
+    """The next command, `q`, and the state that it was made in. The guard fills it in."""
 
-    __slots__ = ("_arms", "_code", "_jaws", "_rejected", "q")
+    # No __init__: calling one would add a twentieth to the step.
+    __slots__ = ("_code", "_jaws", "_rejected", "q")
+    q: Floats
+    _code: int
+    _jaws: Floats | None
+    _rejected: Floats | None
 
-    def __init__(self, q: Floats, code: int, arms: int, jaws: Floats | None, rejected: Floats | None) -> None:
-        self.q, self._code, self._arms, self._jaws, self._rejected = q, code, arms, jaws, rejected
+    @property
+    def _arms(self) -> int:
+        return self._code // ONE_ARM
 
     @property
     def states(self) -> tuple[str, ...]:
         """Each arm's state: following, holding or fault. A fault stops every arm."""
-        return _states(self._code, self._arms)
+        return _states(self._code)
 
     @property
     def state(self) -> str:

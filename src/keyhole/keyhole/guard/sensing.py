@@ -34,14 +34,19 @@ def _finite(a: Vec) -> bool:
 def read_joints(core: Record, a: int) -> None:
     """Fault on a large error. Otherwise leave in `scratch[1]` the part of it that is not mere lag."""
     arm, q, error = core.arms[a], core.scratch[0], core.scratch[1]
-    first, end, exact = arm.first, arm.first + arm.joints, True
+    first, end, exact, frozen, sent = arm.first, arm.first + arm.joints, True, True, False
     for j in range(first, arm.end):
         q[j] = core.measured[arm.first_output + j - first] if j < end else core.q[j]
         error[j] = q[j] - core.q[j]
         exact &= error[j] == 0.0
+        frozen &= j >= end or q[j] == core.joints[j].last_measured
+        sent |= core.v[j] != 0.0 or core.joints[j].trim_speed != 0.0
+        core.joints[j].last_measured = q[j]
         if not math.isfinite(q[j]):
             latch(core, records.BAD_JOINTS, a)
             error[j] = 0.0
+    # Readings that ignore the commands may come from a stuck sensor, and must not wind up the trim.
+    arm.unresponsive = frozen and (sent or arm.unresponsive)
     arm.pad *= 1.0 - core.dt / PAD_DECAY_S
     arm.tracking_error, x, y = 0.0, arm.port_error[0], arm.port_error[1]
     if not exact:
@@ -121,7 +126,7 @@ def update_trim(core: Record, arm: Record, error: Array) -> None:
     """Offset the command, slowly and by little, against a lasting error such as a payload's sag."""
     for j in range(arm.first, arm.first + arm.joints):
         joint, wanted = core.joints[j], 0.0
-        if arm.state == FOLLOWING:
+        if arm.state == FOLLOWING and not arm.unresponsive:
             band = TRIM_DEAD_BAND * joint.max_trim
             wanted = clip(error[j], -band, band) - error[j]
             wanted = TRIM_GAIN_PER_S * clip(wanted, -joint.max_trim - joint.trim, joint.max_trim - joint.trim)

@@ -1,7 +1,9 @@
 """The QP solvers: DAQP, called from compiled code, and any that qpsolvers offers."""
 
 import ctypes
+import math
 import warnings
+import weakref
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -14,9 +16,10 @@ from numba.extending import intrinsic
 
 from keyhole.compiled import Record, inner
 from keyhole.errors import InputError, unknown
-from keyhole.guard.records import UNBOUNDED
+from keyhole.guard.records import MAX_ROWS, UNBOUNDED
 
-PRIMAL_TOLERANCE = 1e-9
+UPDATE_EVERYTHING = 1 | 2 | 4 | 8 | 16  # DAQP's masks for H, A, f, the bounds and their senses
+WORKSPACE_BYTES = 2048  # several times DAQPWorkspace, which is opaque here
 # At OSQP's default tolerances the shaft leaves its port.
 _OPTIONS: dict[str, dict[str, Any]] = {
     "osqp": {"eps_abs": 1e-8, "eps_rel": 1e-8, "max_iter": 20_000, "polishing": True, "raise_error": False}
@@ -25,39 +28,60 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 @cache
 def _library() -> ctypes.CDLL:
-    # Calling `daqp.solve` from Python would double the step. Its module exports the same C function.
-    if not hasattr(library := ctypes.CDLL(daqp.__file__), "daqp_quadprog"):
-        raise ImportError("this build of daqp does not export daqp_quadprog")
+    # Calling `daqp.solve` from Python would double the step. Its module exports the C functions too.
+    if not hasattr(library := ctypes.CDLL(daqp.__file__), "daqp_update_ldp"):
+        raise ImportError("this build of daqp does not export its C functions")
     return library
 
 
-def connect_daqp(qp: Record) -> None:
-    """Point DAQP's structs, in a view of one QP record, at that record's own arrays."""
-    for name in ("H", "f", "A", "upper", "lower", "sense"):
-        qp["problem"][name] = qp[name].ctypes.data
-    qp["result"]["x"], qp["result"]["lam"] = qp["x"].ctypes.data, qp["multipliers"].ctypes.data
-    _library().daqp_default_settings(ctypes.c_void_p(qp["settings"].ctypes.data))
-    qp["settings"][0] = PRIMAL_TOLERANCE
-    function = ctypes.cast(_library().daqp_quadprog, ctypes.c_void_p).value
-    qp["addresses"] = function, *(qp[name].ctypes.data for name in ("result", "problem", "settings"))
+class Daqp:
+    """DAQP's workspace for one view of a QP record, allocated once for the largest problem."""
+
+    def __init__(self, qp: Record, variables: int) -> None:
+        library, problem = _library(), qp["problem"]
+        for name in ("H", "f", "A", "upper", "lower", "sense"):
+            problem[name] = qp[name].ctypes.data
+        qp["result"]["x"], qp["result"]["lam"] = qp["x"].ctypes.data, qp["multipliers"].ctypes.data
+        problem["n"], problem["ms"], problem["m"] = variables, variables, variables + MAX_ROWS
+        qp["H"][: variables**2], qp["lower"], qp["upper"] = np.eye(variables).ravel(), -1, 1
+        workspace = ctypes.create_string_buffer(WORKSPACE_BYTES)
+        if library.setup_daqp(ctypes.c_void_p(problem.ctypes.data), workspace, None) < 0:
+            raise RuntimeError("DAQP refused its workspace; install the version that Keyhole asks for")
+        weakref.finalize(self, _free, workspace).atexit = False
+        update, solve = (ctypes.cast(f, ctypes.c_void_p).value for f in (library.daqp_update_ldp, library.daqp_solve))
+        qp["addresses"] = update, solve, ctypes.addressof(workspace), problem.ctypes.data, qp["result"].ctypes.data
+
+
+def _free(workspace: Any) -> None:
+    _library().free_daqp_workspace(workspace)
+    _library().free_daqp_ldp(workspace)
 
 
 @intrinsic
 def _call(context: Any, function: Any, first: Any, second: Any, third: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * 3)
-        builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
-        return context.get_dummy_value()
+    """Call C with three integers or addresses. On 64-bit machines a function may ignore the last."""
 
-    return numba.void(*[numba.int64] * 4), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(32), [ir.IntType(64)] * 3)
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+
+    return numba.int32(*[numba.int64] * 4), generate
 
 
 @inner
 def solve_with_daqp(core: Record) -> None:
     qp = core.qp
-    qp.problem.n, qp.problem.ms, qp.problem.m = core.variables, core.variables, core.variables + qp.rows
-    _call(qp.addresses[0], qp.addresses[1], qp.addresses[2], qp.addresses[3])
-    qp.solved = qp.result.flag > 0
+    update, solve, workspace = qp.addresses[0], qp.addresses[1], qp.addresses[2]
+    qp.problem.m, qp.solved = core.variables + qp.rows, False
+    # DAQP skips a row that holds NaN, and would call the rest optimal.
+    total = 0.0
+    for i in range(qp.rows * core.variables):
+        total += qp.A[i]
+    for i in range(qp.problem.m):
+        total += qp.lower[i] + qp.upper[i]
+    if math.isfinite(total) and _call(update, UPDATE_EVERYTHING, workspace, qp.addresses[3]) >= 0:
+        _call(solve, qp.addresses[4], workspace, 0)
+        qp.solved = qp.result.flag > 0
 
 
 def other_solver(name: str) -> Callable[[Record, int], None]:

@@ -7,12 +7,11 @@ from keyhole.geometry.vectors import Vec, add, between, cross, dot, rotate, row,
 from keyhole.geometry.vectors import put as put_vec
 from keyhole.guard.near_field import find_near_field
 from keyhole.guard.near_mesh import find_near_mesh
-from keyhole.guard.records import BODY, CONE, FIELD, MAX_CONTACTS, MESH, pair_at, wall_at
-from keyhole.guard.sweep import Probe, Sweep, examine, fit, into_wall, of_body, still, velocity_of
+from keyhole.guard.records import BODY, CONE, FIELD, MAX_CONTACTS, MESH, TOLERANCE_M, pair_at, wall_at
+from keyhole.guard.sweep import Probe, Sweep, examine, fit, into_wall, of_body, still, top_speed, velocity_of
 
 BAND_M = 0.0003  # places this far beyond the margin get a row too
 STANDOFF_M = 2e-6  # rows aim this far outside the margin, and push back only from inside it
-TOLERANCE_M = 2e-5  # the check lets a stop, which is rarely run, come this far inside
 PIERCED_M = 0.0003  # an axis this near a surface gets no useful normal from it
 MOVING_STANDOFF_M, MOVING_STANDOFF_S = 0.0002, 0.02  # cover a pose's age and its changes of speed
 
@@ -68,9 +67,11 @@ def _measure(core: Record, pair: Record, wall: Record, reach: float) -> None:
     elif pair.kind == FIELD:
         find_near_field(core, pair, wall, mine, reach)
     else:
+        travel = core.horizon_s * top_speed(mine, core.horizon_s) * (2.0 if pair.kind == CONE else 1.0)
         if pair.kind == BODY:
             other = of_body(core.bodies[pair.other], pair.other_span)
-        found, pair.bound = examine(core, pair, mine, other, reach)
+            travel += core.horizon_s * top_speed(other, core.horizon_s)
+        found, pair.bound = examine(core, pair, mine, other, travel, reach)
     if pair.fresh or wall.pierced:
         pair.aim = pair.floor = min(pair.margin, pair.least)
     if wall.pierced:
@@ -105,7 +106,7 @@ def survey(core: Record) -> bool:
             reach += MOVING_STANDOFF_M + wall.speed * (core.horizon_s + core.arms[body.arm].reaction_s + MOVING_STANDOFF_S)
             pair.floor -= wall.shift
         pair.least = pair.bound - travel
-        if not pair.active or pair.least > reach:
+        if pair.least > reach or not pair.active:
             continue
         _measure(core, pair, wall, reach + min((lead - 1.0) * travel, 2.0 * core.dt * core.arms[body.arm].tip_speed))
         clear &= pair.least >= pair.floor - TOLERANCE_M
@@ -121,7 +122,7 @@ def ratchet(core: Record, at_rest: bool) -> None:
     pierced = False
     for p in range(core.pair_count):
         pair = pair_at(core.pairs, p)
-        if not pair.active or (min(pair.floor, pair.least) >= pair.margin and not pair.fresh):
+        if (pair.floor >= pair.margin and core.accepted and not pair.fresh) or not pair.active:
             continue
         wall, least = wall_at(core.walls, pair.wall), min(pair.margin, pair.least)
         pair.aim = least if pair.fresh else max(pair.aim, least)

@@ -25,7 +25,7 @@ from keyhole.geometry.vectors import (
     unrotate,
     vec,
 )
-from keyhole.guard.records import CONE, INSIDE, MESH, PLANE
+from keyhole.guard.records import CONE, INSIDE, MESH, PLANE, TOLERANCE_M
 from keyhole.robots.kinematics import in_world
 
 # Both ends' positions, then velocities, then curvatures.
@@ -34,19 +34,20 @@ Sweep = tuple[Vec, Vec, Vec, Vec, Vec, Vec]
 Probe = tuple[float, float, float, float, float, Vec]
 
 PRECISION_M = 1e-6
-SHORT_M = 0.01  # a body's sweep under this long is searched in one piece
+SHORT_M = 0.004  # a sweep under this long is searched in one piece
 
 
-@inner
+@small
 def fit(core: Record, body: Record) -> None:
     """Fit each end's parabola through the last command, the candidate and the end of its stop."""
     dt, end_s, horizon_s = core.dt, core.next_brake.end_s, core.horizon_s
+    per_step, per_stop, per_both = 1.0 / dt, 1.0 / end_s, 1.0 / (end_s + dt)
     moved = speed = curve = 0.0
     for k in range(2):
         now = in_world(core.poses[body.frame], row(body.ends, k))
         last = in_world(core.other_poses[body.frame], row(body.ends, k))
-        before = scale(sub(now, row(body.committed, k)), 1.0 / dt)
-        curvature = scale(sub(scale(sub(last, now), 1.0 / end_s), before), 1.0 / (end_s + dt))
+        before = scale(sub(now, row(body.committed, k)), per_step)
+        curvature = scale(sub(scale(sub(last, now), per_stop), before), per_both)
         velocity, shift = along(before, curvature, dt), sub(now, row(body.sweep, k))
         moved, speed = max(moved, dot(shift, shift)), max(speed, dot(velocity, velocity))
         curve = max(curve, dot(curvature, curvature))
@@ -79,7 +80,7 @@ def still(a: Vec, b: Vec) -> Sweep:
     return (a, b, ZERO, ZERO, ZERO, ZERO)
 
 
-@inner
+@small
 def into_wall(sweep: Sweep, wall: Record) -> Sweep:
     a, b, va, vb, ca, cb = sweep
     axes, origin, centre = wall.axes, vec(wall.origin), vec(wall.centre)
@@ -164,16 +165,19 @@ def closest(kind: int, mine: Sweep, other: Sweep, low: Probe, high: Probe, reach
 
 
 @inner
-def examine(core: Record, pair: Record, mine: Sweep, other: Sweep, reach: float) -> tuple[Probe, float]:
+def examine(core: Record, pair: Record, mine: Sweep, other: Sweep, travel: float, reach: float) -> tuple[Probe, float]:
     """Lower `pair.least`, the least distance during the stop, by one convex obstacle.
 
-    Returns the place that the QP should know of, and the distance now.
+    No point that matters moves more than `travel`. Returns the place that the QP should know of, and the distance now.
     """
     kind, now = pair.kind, probe(pair.kind, mine, other, 0.0)
+    if now[0] - travel > reach or travel < PRECISION_M:
+        pair.least = min(pair.least, now[0] - travel)
+        return now, now[0]
     last = probe(kind, mine, other, core.horizon_s)
-    found = closest(kind, mine, other, now, last, reach) if core.bodies[pair.body].travel < SHORT_M else now
+    found = closest(kind, mine, other, now, last, reach) if travel < SHORT_M else now
     least = found[0]
-    if core.bodies[pair.body].travel >= SHORT_M or least < pair.floor:
+    if travel >= SHORT_M or least < pair.floor - TOLERANCE_M:
         end = probe(kind, mine, other, core.next_brake.end_s)
         stop, beyond = closest(kind, mine, other, now, end, reach), closest(kind, mine, other, end, last, reach)
         # A horizon that lies in or past the obstacle has a normal that misleads.

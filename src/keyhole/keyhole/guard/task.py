@@ -3,10 +3,10 @@
 import math
 
 from keyhole.compiled import Array, Record, inner, small
-from keyhole.geometry.vectors import ZERO, Vec, clip, cross, dot, put, put_row, rotate, row, scale, sub, vec
+from keyhole.geometry.vectors import ZERO, Vec, along, clip, cross, dot, put, put_row, rotate, row, scale, sub, vec
 from keyhole.robots.kinematics import acceleration_at, add_row, column, in_world, velocity_at
 
-POSTURE_STEPS = 8  # the posture changes slowly, so it is found once in this many steps
+POSTURE_STEPS = 16  # the posture changes slowly, so it is found once in this many steps
 LIMIT_ZONE = 0.2  # of a joint's range, at each end
 MAX_POSTURE_SPEED = 0.3
 
@@ -19,12 +19,19 @@ def dot_over(a: Array, b: Array, first: int, end: int) -> float:
     return total
 
 
-@inner
+@small
 def factor_gram(rows: Array, count: int, first: int, end: int, factor: Array) -> None:
     """The Cholesky factor of J J', slightly damped, with its diagonal inverted."""
     for i in range(count):
+        for k in range(count):
+            factor[i, k] = 0.0
+    for j in range(first, end):  # outermost, so that the loops of fixed length unroll
+        for i in range(count):
+            for k in range(i + 1):
+                factor[i, k] += rows[i, j] * rows[k, j]
+    for i in range(count):
         for k in range(i + 1):
-            total = dot_over(rows[i], rows[k], first, end) - dot_over(factor[i], factor[k], 0, k)
+            total = factor[i, k] - dot_over(factor[i], factor[k], 0, k)
             factor[i, k] = total * factor[k, k] if k < i else 1.0 / math.sqrt(max(total, 0.0) + 1e-9)
 
 
@@ -42,21 +49,25 @@ def solve_gram(factor: Array, count: int, x: Array) -> None:
 @inner
 def invert(core: Record, arm: Record, tip: Vec, port: tuple[float, float], out: Array) -> None:
     """The least joint motion that moves the tip, and the shaft across its port, by these amounts."""
-    x, count = core.vector, 3 + arm.port_rows
+    x = core.vector
     put(x, tip)
-    x[3], x[4] = port
-    solve_gram(arm.factor, count, x)
+    x[3], x[4] = port if arm.port_rows else (0.0, 0.0)
+    solve_gram(arm.factor, 5, x)
     for j in range(arm.first, arm.end):
-        total = 0.0
-        for i in range(count):
-            total += arm.rows[i, j] * x[i]
-        out[j] = total
+        out[j] = dot(tip_column(arm, j), vec(x)) + arm.rows[3, j] * x[3] + arm.rows[4, j] * x[4]
+
+
+@small
+def tip_column(arm: Record, j: int) -> Vec:
+    return (arm.rows[0, j], arm.rows[1, j], arm.rows[2, j])
 
 
 @small
 def tip_motion(arm: Record, v: Array) -> Vec:
-    rows, first, end = arm.rows, arm.first, arm.end
-    return (dot_over(rows[0], v, first, end), dot_over(rows[1], v, first, end), dot_over(rows[2], v, first, end))
+    velocity = ZERO
+    for j in range(arm.first, arm.end):
+        velocity = along(velocity, tip_column(arm, j), v[j])
+    return velocity
 
 
 @small
@@ -115,7 +126,7 @@ def linearise(core: Record, arm: Record) -> None:
     shaft = poses[shaft_frame]
     bias = sub(acceleration_at(shaft, port), scale(cross(vec(shaft.spin), velocity_at(shaft, port)), 2.0))
     arm.bias[3], arm.bias[4] = dot(x, bias), dot(y, bias)
-    factor_gram(rows, 3 + arm.port_rows, arm.first, arm.end, arm.factor)
+    factor_gram(rows, 5, arm.first, arm.end, arm.factor)
 
 
 @inner

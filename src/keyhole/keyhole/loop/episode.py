@@ -37,3 +37,9 @@ class Episode:
     latency_s: Floats = field(default_factory=lambda: np.empty(0))
     slack_steps: int = 0
     rejected_steps: int = 0
+
+    def shift(self, by_s: float) -> None:
+        for track in self.tracks.values():
+            track.t_s, track.request_t_s = (track.t_s + by_s).round(9), (track.request_t_s + by_s).round(9)
+        self.poses = {name: (t_s + by_s, poses) for name, (t_s, poses) in self.poses.items()}
+        self.sets, self.faults = ([(t_s + by_s, text) for t_s, text in events] for events in (self.sets, self.faults))

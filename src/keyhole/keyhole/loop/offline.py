@@ -17,7 +17,6 @@ from keyhole.loop.episode import Episode, Track
 from keyhole.spec.script import Script
 
 MAX_STEPS = 10_000_000
-SETTLE_S = 1.0  # after a script's last row, for the tip to arrive
 
 # Given the step's number, the guard and the measured joints, makes that step. Returns it and the tip targets.
 Operator = Callable[[int, Guard, Floats], tuple[Step, Any]]
@@ -78,8 +77,6 @@ def run(cell: Cell, operator: Operator, steps: int) -> Episode:
     for name in (name for name, s in cell.anatomy.items() if s.spec.moving and name not in breathing):
         raise InputError(f"{cell.path}: anatomy.{name}.moving: its pose comes from ROS; use `keyhole sim`")
     episode, q, done = Episode({}, step_s=np.zeros(steps)), cell.start, 0
-    ends = np.cumsum([len(arm.robot.joint_names) for arm in arms]).tolist()
-    parts = [slice(end - len(arm.robot.joint_names), end) for arm, end in zip(arms, ends, strict=True)]
     last_states: tuple[str, ...] = ()
     try:
         for k in range(steps):
@@ -89,7 +86,7 @@ def run(cell: Cell, operator: Operator, steps: int) -> Episode:
             began = time.perf_counter()
             step, tips = operator(k, guard, q)
             episode.step_s[k] = time.perf_counter() - began
-            for a, (plant, part) in enumerate(zip(plants, parts, strict=True)):
+            for a, (plant, part) in enumerate(zip(plants, cell.joint_slices, strict=True)):
                 plant.step(np.concatenate((step.q[part], step.jaws[a : a + 1])) if arms[a].robot.has_jaw else step.q[part])
                 joints[a][k + 1], q[part] = plant.position, plant.position[: part.stop - part.start]
             targets[k + 1] = tips

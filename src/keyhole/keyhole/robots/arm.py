@@ -1,7 +1,5 @@
 """One arm of a cell: its robot, port, limits and start."""
 
-from pathlib import Path
-
 import numpy as np
 
 from keyhole.errors import InputError
@@ -19,18 +17,18 @@ DOWN = np.array([0.0, 0.0, -1.0])
 class Arm:
     """Raises InputError with the key at fault first, such as `start: …`."""
 
-    def __init__(self, name: str, index: int, spec: ArmSpec, folder: Path) -> None:
+    def __init__(self, name: str, index: int, spec: ArmSpec) -> None:
         self.name, self.index, self.spec = name, index, spec
         self.ideal = spec.backend == "ideal"
         self.tip_speed_m_per_s = spec.limits.tip_speed or (0.1 if spec.simulated else 0.05)
         self.base = pose(spec.base.xyz, spec.base.rpy) if spec.base else np.eye(4)
         try:
-            self.robot = Robot(spec.robot, spec.tool, self.base, spec.flange, folder)
+            self.robot = Robot(spec.robot, spec.tool, self.base, spec.flange)
         except InputError as error:
             raise InputError(f"robot: {error}") from None
         self.port = spec.port
         if self.robot.sheet.remote_centre:
-            self._centre_on_port(folder)
+            self._centre_on_port()
         shaft = self.robot.shaft.capsule
         self.shaft_length_m = float(np.linalg.norm(shaft.b - shaft.a))
         self.start = self._start()
@@ -39,13 +37,13 @@ class Arm:
         if self.port is not None and spec.simulated:
             self._require_in_port(a, np.array(self.port.xyz))
 
-    def _centre_on_port(self, folder: Path) -> None:
+    def _centre_on_port(self) -> None:
         """A PSM's base is its remote centre, so one of the two places the other."""
         if self.port is None:
             self.port = PortSpec(xyz=tuple(self.base[:3, 3]))
         elif self.spec.base is None or "xyz" not in self.spec.base.model_fields_set:
             self.base[:3, 3] = self.port.xyz
-            self.robot = Robot(self.spec.robot, None, self.base, self.spec.flange, folder)
+            self.robot = Robot(self.spec.robot, None, self.base, self.spec.flange)
         elif (apart_m := np.linalg.norm(self.base[:3, 3] - self.port.xyz)) > self.port.tolerance / 5:
             raise InputError(
                 f"port: is {apart_m * 1e3:.2f} mm from base.xyz, which on a PSM is the remote centre; "

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from keyhole.geometry.poses import Floats, pose, turned
 from keyhole.robots import urdf
 from keyhole.robots.arm import Arm
+from keyhole.spec.values import WORLD
 
-WORLD = "world"
 LINK_RGBA, INSTRUMENT_RGBA = "0.92 0.92 0.94 1", "0.25 0.27 0.3 1"
 
 

@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
-from keyhole.compiled import Array, Record, inner, kernel, record, small
+from keyhole.compiled import INDEX, Array, Record, inner, kernel, record, small
 from keyhole.geometry.vectors import ZERO, Vec, add, along, cross, dot, put, put_row, rotate, row, scale, sub, vec
 
 # `axes` (rows: x, y, z) and `origin` place the frame in its parent, at a joint position of zero.
-FRAME = record(parent=int, variable=int, slides=bool, multiplier=float, offset=float, axes=(3, 3), origin=3)
+FRAME = record(parent=INDEX, variable=INDEX, slides=bool, multiplier=float, offset=float, axes=(3, 3), origin=3)
 # Of everything that is fixed in a frame. The rows of `axes` are the principal axes.
 INERTIA = record(mass=float, centre=3, axes=(3, 3), moments=3)
 # In world. The accelerations are those at constant joint velocity.

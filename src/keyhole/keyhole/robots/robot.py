@@ -56,7 +56,7 @@ class Body:
 
 
 class Robot:
-    """`name` is a shipped robot, or a URDF file relative to `folder`."""
+    """`name` is a shipped robot, or a URDF file."""
 
     def __init__(
         self,
@@ -64,9 +64,8 @@ class Robot:
         tool: ToolSpec | None = None,
         base: Floats | None = None,
         flange: str | None = None,
-        folder: Path = Path(),
     ) -> None:
-        self.path, self.sheet = _find(name, folder)
+        self.path, self.sheet = _find(name)
         self.urdf = urdf.read_urdf(self.path)
         base = np.eye(4) if base is None else base
         if self.sheet.own_instrument and tool is not None:
@@ -146,11 +145,11 @@ def _point_inertia(mass: float, point: Floats) -> Floats:
     return mass * (point @ point * np.eye(3) - np.outer(point, point))
 
 
-def _find(name: str, folder: Path) -> tuple[Path, Datasheet]:
+def _find(name: str) -> tuple[Path, Datasheet]:
     shipped = {path.stem: path for path in sorted(folders.shipped("config/robots").glob("*.yaml"))}
-    if sheet := shipped.get(name.strip().lower()):
+    if sheet := shipped.get(name):
         return folders.shipped(f"urdf/{sheet.stem}.urdf"), check(Datasheet, read_yaml(sheet), sheet)
-    path = folder / name.replace("\\", "/")
+    path = Path(name)
     if not path.suffix:
         raise InputError(f"{unknown('robot', name, shipped)}, or a URDF file")
     return path, Datasheet(min_manipulability=0.002)

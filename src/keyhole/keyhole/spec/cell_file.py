@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictInt, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, ValidationInfo, field_validator, model_validator
 
 from keyhole import folders
 from keyhole.errors import unknown
@@ -21,6 +21,7 @@ from keyhole.spec.values import (
     Section,
     Size,
     Units,
+    beside_the_file,
 )
 
 VERSION = 1
@@ -91,8 +92,13 @@ class LimitsSpec(Section):
     joint_jerk: Annotated[Number, Field(ge=20)] | None = None
 
 
+def _robot(name: str, info: ValidationInfo) -> str:
+    """A shipped robot's name, or the whole path of a URDF file."""
+    return str(beside_the_file(Path(name), info)) if Path(name).suffix else name.strip().lower()
+
+
 class ArmSpec(Section):
-    robot: str
+    robot: Annotated[str, AfterValidator(_robot)]
     flange: str | None = None
     backend: Annotated[Literal["mujoco", "ideal", "franka", "dvrk", "ros2_control"], AnyCase] = "mujoco"
     address: str | None = None

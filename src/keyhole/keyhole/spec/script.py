@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from keyhole.errors import InputError, unknown
 from keyhole.spec.table import Row, read_rows
 
+SETTLE_S = 1.0  # a run goes on this long after the last row, for the tip to arrive
 MAX_DURATION_S = 86_400.0
 MAX_COORDINATE_M = 20.0
 COLUMNS = ("x", "y", "z", "roll", "jaw")
@@ -53,7 +54,7 @@ class Script:
 
     @property
     def duration_s(self) -> float:
-        return max(float(rows[-1, 0]) for rows in self.waypoints.values())
+        return max(float(rows[-1, 0]) for rows in self.waypoints.values()) if self.waypoints else 0.0
 
     def starting_at(self, tips: dict[str, NDArray[np.float64]]) -> "Script":
         """The same script, in which an arm whose first row is after t = 0 goes there from its tip."""

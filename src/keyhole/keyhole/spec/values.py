@@ -16,6 +16,7 @@ from pydantic import (
 
 from keyhole.errors import unknown
 
+WORLD = "world"
 METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001}
 
 
@@ -48,7 +49,7 @@ def _unit(vector: tuple[float, float, float]) -> tuple[float, ...]:
     return tuple(x / length for x in vector)
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def beside_the_file(path: Path, info: ValidationInfo) -> Path:
     # Cell files travel from Windows, where the separator is a backslash.
     return (info.context or {}).get("folder", Path.cwd()) / Path(str(path).replace("\\", "/")).expanduser()
 
@@ -63,7 +64,7 @@ Radians = Annotated[Number, Field(ge=-6.2832, le=6.2832)]
 Point = Annotated[tuple[Metres, Metres, Metres], BeforeValidator(_three)]
 Direction = Annotated[tuple[Number, Number, Number], BeforeValidator(_three), AfterValidator(_unit)]
 Units = Annotated[Literal["m", "cm", "mm"], AnyCase]
-File = Annotated[Path, AfterValidator(_beside_the_file)]
+File = Annotated[Path, AfterValidator(beside_the_file)]
 
 
 class Section(BaseModel):

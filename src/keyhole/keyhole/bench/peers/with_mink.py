@@ -10,13 +10,30 @@ from keyhole.geometry.poses import Floats
 from keyhole.robots import urdf
 
 
+class _Port(mink.Task):
+    """The shaft's two offsets from the port. mink's frame tasks would mix its rotation into them."""
+
+    def __init__(self, body: int) -> None:
+        super().__init__(cost=np.full(2, 10.0))
+        self._body, self._jacobian = body, np.empty((3, 7))
+
+    def compute_error(self, configuration: mink.Configuration) -> Floats:
+        return (configuration.data.xpos[self._body] - PORT) @ self._across(configuration)
+
+    def compute_jacobian(self, configuration: mink.Configuration) -> Floats:
+        mujoco.mj_jac(configuration.model, configuration.data, self._jacobian, None, PORT, self._body)
+        return self._across(configuration).T @ self._jacobian
+
+    def _across(self, configuration: mink.Configuration) -> Floats:
+        return configuration.data.xmat[self._body].reshape(3, 3)[:, :2]
+
+
 class Peer:
     def __init__(self, scene: Scene) -> None:
         arm, spec, self._period_s = scene.arm, model_spec(scene.arm), scene.cell.period_s
         size = [arm.robot.shaft.capsule.radius, arm.shaft_length_m / 2, 0]
         shaft = spec.body(urdf.SHAFT_LINK)
         shaft.add_geom(name="shaft", type=mujoco.mjtGeom.mjGEOM_CAPSULE, size=size, pos=[0, 0, size[1]])
-        spec.worldbody.add_site(name="port", pos=PORT)
         if scene.sphere:
             spec.worldbody.add_geom(name="organ", pos=scene.sphere[0], size=[scene.sphere[1], 0, 0])
         else:
@@ -26,9 +43,7 @@ class Peer:
         self._configuration = mink.Configuration(model, arm.start)
         self._tip = mink.FrameTask(urdf.TIP_LINK, "body", 1.0, 0.0, gain=GAIN_PER_S * self._period_s)
         self._rotation = mink.SO3.from_matrix(arm.robot.tip_pose(arm.start)[:3, :3])
-        port = mink.RelativeFrameTask("port", "site", urdf.SHAFT_LINK, "body", [10.0, 10.0, 0.0], 0.0)
-        port.set_target_from_configuration(self._configuration)
-        self._tasks = [self._tip, port]
+        self._tasks = [self._tip, _Port(model.body(urdf.SHAFT_LINK).id)]
         self._limits = [
             mink.ConfigurationLimit(model),
             mink.VelocityLimit(model, dict(zip(arm.robot.joint_names, arm.robot.chain.speed, strict=True))),

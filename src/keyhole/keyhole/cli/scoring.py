@@ -1,0 +1,70 @@
+"""`keyhole score`."""
+
+import json
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keyhole.cell import Cell
+from keyhole.cli.output import Result, aligned, say
+from keyhole.episodes import report
+from keyhole.episodes.bag_reading import Bag
+from keyhole.episodes.bag_writing import anatomy_hashes
+from keyhole.episodes.from_bag import episode_from_bag
+from keyhole.errors import InputError
+from keyhole.loop.episode import Episode
+from keyhole.loop.graph import new_folder
+
+
+def _result(data: dict[str, Any], summaries: dict[str, dict[str, Any]], out: Path) -> Result:
+    failures = [f"  {run} {failure}".replace("   ", "  ") for run, s in summaries.items() for failure in s["failures"]]
+    lines = [aligned(report.scorecard(summaries)), *failures, f"Report: {out / 'report.html'}"]
+    return Result(data | {"out": str(out)}, "\n".join(lines), not failures)
+
+
+def conclude(cell: Cell, episode: Episode, out: Path, problems: Sequence[str] = ()) -> Result:
+    summary = report.write_results(cell, episode, out, problems).summary
+    return _result(summary, {"": summary}, out)
+
+
+def stored_cell(bag: Bag) -> Cell:
+    path = bag.files[0].with_name("cell.yaml")
+    if not path.is_file():
+        raise InputError(f"{bag.path}: no cell is stored with this bag; give --cell")
+    return Cell.load(path)
+
+
+def read_episode(bag: Bag, cell: Cell, same_anatomy: bool) -> Episode:
+    episode = episode_from_bag(bag, cell)
+    if bag.cut_off:
+        say(f"{bag.path}: the recording was cut off; reading what it holds")
+    then = json.loads(bag.provenance.get("anatomy_sha256", "{}"))
+    for name, now in anatomy_hashes(cell.spec).items():
+        if then.get(name, now) != now:
+            changed = f"{cell.spec.anatomy[name].file}: is not the file that {name} was recorded with"
+            if same_anatomy:
+                raise InputError(f"{changed}; give --cell to use it all the same")
+            say(changed)
+    return episode
+
+
+def score(options: Namespace) -> Result:
+    bags = [Bag(path) for path in options.bags]
+    cells = [Cell.load(options.cell) if options.cell else stored_cell(bag) for bag in bags]
+    if not all(cell.arms for cell in cells):
+        raise InputError(f"{options.cell}: arms: there is no arm to score")
+    episodes = [read_episode(bag, cell, options.cell is None) for bag, cell in zip(bags, cells, strict=True)]
+    out = new_folder(options.out, records=False)
+    if len(bags) == 1:
+        return conclude(cells[0], episodes[0], out)
+    runs = {}
+    for number, (bag, cell, episode) in enumerate(zip(bags, cells, episodes, strict=True), 1):
+        path = bag.path.absolute()
+        name = f"{number}_{path.parent.name if path.name == 'bag' else path.stem}"
+        runs[name] = episode, report.write_results(cell, episode, new_folder(out / name))
+    summaries = {name: result.summary for name, (_, result) in runs.items()}
+    data = {"version": 1, "passed": all(s["passed"] for s in summaries.values()), "runs": summaries}
+    (out / "score.json").write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
+    (out / "report.html").write_text(report.comparison(cells[0], runs), encoding="utf-8")
+    return _result(data, summaries, out)

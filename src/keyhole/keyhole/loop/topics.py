@@ -1,0 +1,23 @@
+"""Topic names. They are relative, so that a whole graph can go in a namespace; an arm's are under its name."""
+
+from keyhole.spec.values import WORLD as WORLD
+
+MEASURED_JS, SERVO_JP, MEASURED_CP = "measured_js", "servo_jp", "measured_cp"
+JAW_MEASURED_JS, JAW_SERVO_JP = "jaw/measured_js", "jaw/servo_jp"
+OPERATING_STATE, STATE_COMMAND = "operating_state", "state_command"
+
+GUARDED_CP, GUARDED_TIP, GUARDED_CV = "guarded/servo_cp", "guarded/servo_tip", "guarded/servo_cv"
+GUARDED_JAW, GUARDED_COMMAND = "guarded/jaw/servo_jp", "guarded/state_command"
+GUARDED_STATE, STATUS, FEEDBACK = "guarded/operating_state", "guarded/status", "guarded/feedback_cf"
+
+SELECT_FIXTURES, SCRIPT_TIME = "select_fixtures", "script/time"
+MARKERS, LIVE_MARKERS = "markers", "live_markers"
+
+
+def recorded_pose(structure: str) -> str:
+    """Where the controller repeats each pose that it takes of a moving structure, in world."""
+    return f"anatomy/{structure}/guarded_pose"
+
+
+def simulated_pose(structure: str) -> str:
+    return f"anatomy/{structure}/pose"

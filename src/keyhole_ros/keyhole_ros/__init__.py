@@ -1,0 +1,1 @@
+"""Thin nodes: convert, call the core, convert."""

@@ -1,0 +1,140 @@
+"""Every message is filled here. rclpy silently corrupts a field of the wrong type, so each is converted."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from builtin_interfaces.msg import Time
+from crtk_msgs.msg import OperatingState, StringStamped
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from geometry_msgs.msg import PointStamped, PoseStamped, TransformStamped, WrenchStamped
+from keyhole_msgs.msg import GuardStatus
+from rosgraph_msgs.msg import Clock
+from sensor_msgs.msg import JointState
+from std_msgs.msg import String
+from tf2_msgs.msg import TFMessage
+
+from keyhole.geometry.poses import Floats, pose_from_quaternion, quaternion
+from keyhole.loop.topics import WORLD
+
+if TYPE_CHECKING:
+    from keyhole.loop.controller import Status
+
+OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+
+
+def nanoseconds(stamp: Time) -> int:
+    return stamp.sec * 1_000_000_000 + stamp.nanosec
+
+
+def stamped(message: Any, time_ns: int, frame: str = WORLD) -> Any:
+    message.header.stamp.sec, message.header.stamp.nanosec = divmod(int(time_ns), 1_000_000_000)
+    message.header.frame_id = str(frame)
+    return message
+
+
+def set_xyz(field: Any, values: Iterable[float]) -> None:
+    field.x, field.y, field.z = map(float, values)
+
+
+def xyz(field: Any) -> Floats:
+    return np.array((field.x, field.y, field.z))
+
+
+def xyzw(field: Any) -> tuple[float, float, float, float]:
+    return field.x, field.y, field.z, field.w
+
+
+def set_pose(position: Any, orientation: Any, pose: Floats) -> None:
+    set_xyz(position, pose[:3, 3])
+    orientation.x, orientation.y, orientation.z, orientation.w = map(float, quaternion(pose))
+
+
+def matrix(position: Any, orientation: Any) -> Floats:
+    return pose_from_quaternion(xyz(position), xyzw(orientation))
+
+
+class JointStates:
+    """One JointState, refilled each time: building a new one takes longer than the guard's step."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._message = JointState(name=[str(name) for name in names])
+
+    def __call__(self, time_ns: int, position: Floats, velocity: Floats | None = None) -> JointState:
+        self._message.position = array("d", position.tolist())
+        if velocity is not None:
+            self._message.velocity = array("d", velocity.tolist())
+        return stamped(self._message, time_ns, "")
+
+
+def clock(time_ns: int) -> Clock:
+    seconds, rest_ns = divmod(int(time_ns), 1_000_000_000)
+    return Clock(clock=Time(sec=seconds, nanosec=rest_ns))
+
+
+def point(time_ns: int, position: Iterable[float]) -> PointStamped:
+    message = stamped(PointStamped(), time_ns)
+    set_xyz(message.point, position)
+    return message
+
+
+def pose(time_ns: int, placed: Floats, frame: str = WORLD) -> PoseStamped:
+    message = stamped(PoseStamped(), time_ns, frame)
+    set_pose(message.pose.position, message.pose.orientation, placed)
+    return message
+
+
+def wrench(time_ns: int, force_n: Iterable[float], frame: str = WORLD) -> WrenchStamped:
+    message = stamped(WrenchStamped(), time_ns, frame)
+    set_xyz(message.wrench.force, force_n)
+    return message
+
+
+def text(data: str) -> String:
+    return String(data=str(data))
+
+
+def state_command(time_ns: int, command: str) -> StringStamped:
+    return stamped(StringStamped(string=str(command)), time_ns, "")
+
+
+def operating_state(time_ns: int, state: str, homed: bool = True, busy: bool = False) -> OperatingState:
+    return stamped(OperatingState(state=str(state), is_homed=bool(homed), is_busy=bool(busy)), time_ns, "")
+
+
+def transforms(time_ns: int, edges: Iterable[tuple[str, str, Floats]]) -> TFMessage:
+    message = TFMessage()
+    for parent, child, placed in edges:
+        edge = stamped(TransformStamped(child_frame_id=str(child)), time_ns, parent)
+        set_pose(edge.transform.translation, edge.transform.rotation, placed)
+        message.transforms.append(edge)
+    return message
+
+
+def diagnostics(time_ns: int, entries: Iterable[tuple[str, bytes, str, dict[str, object]]]) -> DiagnosticArray:
+    """Each entry is a name, a level, a message and values."""
+    message = stamped(DiagnosticArray(), time_ns, "")
+    for name, level, words, values in entries:
+        pairs = [KeyValue(key=str(key), value=str(value)) for key, value in values.items()]
+        message.status.append(DiagnosticStatus(level=level, name=f"keyhole: {name}", message=str(words), hardware_id=name, values=pairs))
+    return message
+
+
+def guard_status(
+    message: GuardStatus, time_ns: int, status: "Status", step_times_s: Sequence[float], latencies_s: Sequence[float]
+) -> GuardStatus:
+    """Refill `message`."""
+    feedback = status.feedback
+    for name in ("state", "reason", "mode", "source", "fixture_set"):
+        setattr(message, name, str(getattr(status, name)))
+    message.nearest, message.warning = str(feedback.nearest), float(feedback.warning)
+    message.clearance, message.margin = float(feedback.clearance_m), float(feedback.margin_m)
+    message.port_error, message.tracking_error = float(feedback.port_error_m), float(feedback.tracking_error_m)
+    set_xyz(message.nearest_point, feedback.point.tolist())
+    set_xyz(message.nearest_normal, feedback.normal.tolist())
+    set_xyz(message.target, status.target.tolist())
+    set_xyz(message.rejected_rotation, status.rejected.tolist())
+    message.slack_steps, message.rejected_steps = int(status.slack_steps), int(status.rejected_steps)
+    message.step_times, message.latencies = array("f", step_times_s), array("f", latencies_s)
+    return stamped(message, time_ns)

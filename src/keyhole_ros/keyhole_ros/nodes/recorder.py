@@ -1,0 +1,97 @@
+"""Records the graph as a rosbag2 bag. It leaves out every topic that an actuator obeys, and `enable` too."""
+
+import os
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PointStamped, PoseStamped, TwistStamped
+from keyhole_msgs.msg import GuardStatus
+from sensor_msgs.msg import JointState
+from std_msgs.msg import String
+from tf2_msgs.msg import TFMessage
+from visualization_msgs.msg import MarkerArray
+
+from keyhole.episodes.bag_writing import BagWriter, Topic
+from keyhole.loop import topics
+from keyhole.loop.graph import BAG
+from keyhole.spec.cell_file import CellSpec
+from keyhole_ros import runtime
+from keyhole_ros.definitions import describe
+from keyhole_ros.runtime import DurabilityPolicy, Process, QoSProfile, ReliabilityPolicy
+
+WHOLE = QoSProfile(depth=20_000)
+FROM_ANYONE = QoSProfile(depth=20_000, reliability=ReliabilityPolicy.BEST_EFFORT)
+LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+NAP_S = 0.02  # waking for every message would take the control loop's core a thousand times a second
+QUIET_S, MAX_LINGER_S = 0.4, 8.0
+
+
+def recorded(spec: CellSpec) -> list[tuple[str, Any, QoSProfile]]:
+    of_arm = [
+        (topics.MEASURED_JS, JointState, WHOLE),
+        (topics.JAW_MEASURED_JS, JointState, WHOLE),
+        (topics.STATUS, GuardStatus, WHOLE),
+        (topics.GUARDED_TIP, PointStamped, FROM_ANYONE),
+        (topics.GUARDED_CP, PoseStamped, FROM_ANYONE),
+        (topics.GUARDED_CV, TwistStamped, FROM_ANYONE),
+        (topics.GUARDED_JAW, JointState, FROM_ANYONE),
+    ]
+    return [
+        *((f"{arm}/{topic}", kind, qos) for arm in spec.arms for topic, kind, qos in of_arm),
+        *((topics.recorded_pose(name), PoseStamped, WHOLE) for name, s in spec.anatomy.items() if s.moving),
+        ("/tf", TFMessage, FROM_ANYONE),
+        ("/tf_static", TFMessage, LATCHED),
+        ("robot_description", String, LATCHED),
+        (topics.MARKERS, MarkerArray, LATCHED),
+        ("/diagnostics", DiagnosticArray, FROM_ANYONE),
+    ]
+
+
+class RecorderNode(Process):
+    def __init__(self) -> None:
+        super().__init__("recorder")
+        spec = CellSpec.load(self.cell_path)
+        self._out = Path(self.parameter("out", "", "The folder for the bag."))
+        self._score = self.parameter("score", False, "Whether to score the bag at the end, as `keyhole score` does.")
+        wanted = [(self.resolve_topic_name(name), kind, qos) for name, kind, qos in recorded(spec)]
+        self._bag = BagWriter(self._out / BAG, [Topic(name, *describe(kind), qos is LATCHED) for name, kind, qos in wanted], spec)
+        self._status_s = 0.0
+        for name, kind, qos in wanted:
+            self.listen(kind, name, partial(self._on_message, name), qos, info=True, raw=True)
+
+    def _on_message(self, topic: str, data: bytes, info: dict[str, Any]) -> None:
+        self._bag.write(topic, info["received_timestamp"] or time.time_ns(), data)
+        if topic.endswith(topics.STATUS):
+            self._status_s = time.monotonic()
+
+    def _record(self) -> None:
+        time.sleep(NAP_S)
+        self.wait(0)
+        self._bag.flush_if_due()
+        self.serve()
+
+    def run(self) -> int:
+        os.nice(5)
+        while not self.stopping:
+            self._record()
+        # The stop is part of the run, and lasts until the controller has gone.
+        began_s = time.monotonic()
+        while (now_s := time.monotonic()) - max(self._status_s, began_s) < QUIET_S and now_s - began_s < MAX_LINGER_S:
+            self._record()
+        self._bag.close()
+        if not self._score:
+            return 0
+        from keyhole.cli.main import main as keyhole
+
+        return keyhole(["score", str(self._out / BAG), "--out", str(self._out)])
+
+
+def main() -> None:
+    runtime.main(RecorderNode)
+
+
+if __name__ == "__main__":
+    main()

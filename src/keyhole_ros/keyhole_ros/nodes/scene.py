@@ -1,0 +1,89 @@
+"""What viewers need: the robot description, joint states, TF and markers."""
+
+import os
+import time
+from functools import partial
+
+import numpy as np
+from geometry_msgs.msg import PoseStamped
+from keyhole_msgs.msg import GuardStatus
+from sensor_msgs.msg import JointState
+from std_msgs.msg import String
+from tf2_msgs.msg import TFMessage
+from visualization_msgs.msg import MarkerArray
+
+from keyhole.cell import Cell
+from keyhole.loop import drawing, topics
+from keyhole.robots import description
+from keyhole_ros import markers, messages, runtime
+from keyhole_ros.runtime import LATCHED, RELIABLE, Process, QoSProfile, ReliabilityPolicy
+
+PERIOD_S = 1 / 30
+NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+
+
+class SceneNode(Process):
+    def __init__(self) -> None:
+        super().__init__("scene")
+        self._cell = cell = Cell.load(self.cell_path)
+        self._q = {name: arm.start.copy() for name, arm in cell.arms.items()}
+        self._poses = {name: structure.pose for name, structure in cell.anatomy.items() if structure.spec.moving}
+        self._statuses: dict[str, GuardStatus] = {}
+        self._stamps_ns, self._shown_ns = dict.fromkeys(cell.arms, -1), -1
+        for name in cell.arms:
+            self.listen(JointState, f"{name}/{topics.MEASURED_JS}", partial(self._on_joints, name), NEWEST)
+            self.listen(JointState, f"{name}/{topics.JAW_MEASURED_JS}", partial(self._on_joints, name), NEWEST)
+            self.listen(GuardStatus, f"{name}/{topics.STATUS}", partial(self._statuses.__setitem__, name), NEWEST)
+        for name in self._poses:
+            self.listen(PoseStamped, topics.recorded_pose(name), partial(self._on_pose, name), NEWEST)
+        self._tf = self.create_publisher(TFMessage, "/tf", QoSProfile(depth=100))
+        self._joint_states = self.create_publisher(JointState, "joint_states", RELIABLE)
+        self._live = self.create_publisher(MarkerArray, topics.LIVE_MARKERS, RELIABLE)
+        arms = list(cell.arms.values())
+        self._all_joints = messages.JointStates([description.prefixed(arm, n) for arm in arms for n in arm.robot.chain.names])
+        fixed = [edge for arm in arms for edge in description.transforms(arm, None)]
+        fixed += [(topics.WORLD, drawing.frame_of(n), s.pose) for n, s in cell.anatomy.items() if n not in self._poses]
+        self.create_publisher(TFMessage, "/tf_static", LATCHED).publish(messages.transforms(0, fixed))
+        self.create_publisher(String, "robot_description", LATCHED).publish(messages.text(description.cell_urdf(arms)))
+
+    def _on_joints(self, arm: str, message: JointState) -> None:
+        names = self._cell.arms[arm].robot.chain.names
+        for name, position in zip(message.name, message.position, strict=False):
+            if name in names and np.isfinite(position):
+                self._q[arm][names.index(name)] = position
+        self._stamps_ns[arm] = max(self._stamps_ns[arm], messages.nanoseconds(message.header.stamp))
+
+    def _on_pose(self, name: str, message: PoseStamped) -> None:
+        if np.isfinite(pose := messages.matrix(message.pose.position, message.pose.orientation)).all():
+            self._poses[name] = pose
+
+    def _publish(self) -> None:
+        time_ns = max(self._stamps_ns.values())
+        if time_ns <= self._shown_ns or min(self._stamps_ns.values()) < 0:
+            return
+        self._shown_ns, arms = time_ns, self._cell.arms
+        edges = [edge for name, q in self._q.items() for edge in description.transforms(arms[name], q)]
+        edges += [(topics.WORLD, drawing.frame_of(name), pose) for name, pose in self._poses.items()]
+        self._tf.publish(messages.transforms(time_ns, edges))
+        self._joint_states.publish(self._all_joints(time_ns, np.concatenate(list(self._q.values()))))
+        if self._live.get_subscription_count():
+            self._live.publish(MarkerArray(markers=[m for name, s in self._statuses.items() for m in markers.live(arms[name], s)]))
+
+    def run(self) -> int:
+        os.nice(10)
+        shapes = [markers.drawn(number, shape) for number, shape in enumerate(drawing.drawings(self._cell))]
+        self.create_publisher(MarkerArray, topics.MARKERS, LATCHED).publish(MarkerArray(markers=shapes))
+        while not self.stopping:
+            time.sleep(PERIOD_S)
+            self.wait(0)
+            self._publish()
+            self.serve()
+        return 0
+
+
+def main() -> None:
+    runtime.main(SceneNode)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""What every node shares: parameters, signals, and a wait loop that is fast enough for 1 kHz."""
+
+import gc
+import signal
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.signals import SignalHandlerOptions
+
+from keyhole.errors import InputError
+from keyhole_ros import messages
+
+RELIABLE = QoSProfile(depth=10)
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+ANY = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)  # as a subscription, matches every publisher
+SERVICES_S = 0.05
+MAX_BURST = 2000  # messages taken from one topic at a time, so that a flood cannot starve the rest
+
+
+class Every:
+    """True once in each period of whatever clock it is given."""
+
+    def __init__(self, period_s: float) -> None:
+        self._period_s, self._next_s = period_s, -float("inf")
+
+    def __call__(self, now_s: float) -> bool:
+        if now_s < self._next_s - 1e-9:
+            return False
+        self._next_s = max(self._next_s, now_s - self._period_s / 2) + self._period_s
+        return True
+
+
+class Process(Node):
+    """A node that is a whole process. `run` returns when `stopping` is set and it has ended in good order."""
+
+    stopping = False  # set by SIGINT and SIGTERM
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._listeners: list[tuple[Any, Callable[..., None], bool, int]] = []
+        self._wait_set: Any = None
+        self._services_due, self._others = Every(SERVICES_S), SingleThreadedExecutor()
+        self._others.add_node(self)
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", RELIABLE)
+        self.cell_path = Path(self.parameter("cell", "", "The cell file."))
+
+    def parameter(self, name: str, default: Any, description: str) -> Any:
+        descriptor = ParameterDescriptor(description=description, read_only=True)
+        return self.declare_parameter(name, default, descriptor).value
+
+    def listen(
+        self, kind: Any, topic: str, callback: Callable[..., None], qos: QoSProfile = ANY, info: bool = False, raw: bool = False
+    ) -> Any:
+        """Subscribe. With `info` the callback also gets rclpy's dictionary about the message."""
+        handler = (lambda message, about: callback(message, about)) if info else (lambda message: callback(message))
+        subscription = self.create_subscription(kind, topic, handler, qos, raw=raw)
+        self._listeners.append((subscription, callback, info, min(qos.depth, MAX_BURST)))
+        self._wait_set = None
+        return subscription
+
+    def forget(self, subscription: Any) -> None:
+        self._listeners = [entry for entry in self._listeners if entry[0] is not subscription]
+        self._wait_set = None
+        self.destroy_subscription(subscription)
+
+    def wait(self, timeout_s: float) -> None:
+        """Handle the messages that come within `timeout_s`, in the order in which their topics were listed.
+
+        rclpy's executor builds a wait set and a task for every message, which takes several times as long.
+        """
+        if self._wait_set is None:
+            self._wait_set = rclpy_implementation.WaitSet(len(self._listeners), 0, 0, 0, 0, 0, self.context.handle)
+        self._wait_set.clear_entities()
+        for subscription, *_ in self._listeners:
+            self._wait_set.add_subscription(subscription.handle)
+        self._wait_set.wait(max(0, int(timeout_s * 1e9)))
+        ready = self._wait_set.get_ready_entities("subscription")
+        for subscription, callback, info, burst in self._listeners if ready else ():
+            for _ in range(burst if subscription.handle.pointer in ready else 0):
+                if (taken := subscription.handle.take_message(subscription.msg_type, subscription.raw)) is None:
+                    break
+                callback(*taken) if info else callback(taken[0])
+
+    def serve(self) -> None:
+        """Answer services, parameters among them. Call it often, where a delay does least harm."""
+        if self._services_due(time.monotonic()):
+            self._others.spin_once(timeout_sec=0)
+
+    def diagnose(self, time_ns: int, entries: list[tuple[str, bytes, str, dict[str, object]]]) -> None:
+        self._diagnostics.publish(messages.diagnostics(time_ns, entries))
+
+    def second_publisher(self, topics: list[str]) -> str | None:
+        """Says which of the topics has more than one publisher, if any has."""
+        for topic in topics:
+            if self.count_publishers(self.resolve_topic_name(topic)) > 1:
+                return f"a second node publishes {self.resolve_topic_name(topic)}"
+        return None
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        raise NotImplementedError
+
+
+def main(kind: Callable[[], Process]) -> None:
+    def stop(*_: Any) -> None:
+        Process.stopping = True
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, stop)
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        node = kind()
+        gc.freeze()  # or a full collection of everything imported would stall the loop for 100 ms
+        status = node.run()
+        node.destroy_node()
+    except (InputError, OSError) as error:
+        print(f"keyhole: {error}", file=sys.stderr)
+        status = 2
+    finally:
+        rclpy.try_shutdown()
+    sys.exit(status)
