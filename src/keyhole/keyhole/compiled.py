@@ -45,6 +45,11 @@ def kernel(function: F) -> F:
         numba.config.CACHE_DIR = previous
 
 
+def is_cached(function: Any) -> bool:
+    module = function.__module__.rsplit(".", 1)[-1]
+    return any(_cache_folder().glob(f"*/{module}.{function.__name__}-*.nbc"))
+
+
 @cache
 def _cache_folder() -> Path:
     # numba notices a change only in a kernel's own file, not in what it calls: key on all of them.

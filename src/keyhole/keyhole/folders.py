@@ -9,7 +9,7 @@ _PACKAGE = Path(__file__).resolve().parent
 
 
 def shipped(relative: str) -> Path:
-    """A path under `config/` or `urdf/`, in a checkout, a wheel or a colcon install."""
+    """A path under `config/`, `urdf/` or `rviz/`, in a checkout, a wheel or a colcon install."""
     checkout = _PACKAGE.parents[2]
     roots = [checkout] if (checkout / "colcon.meta").exists() else []
     roots.append(_PACKAGE / "share")

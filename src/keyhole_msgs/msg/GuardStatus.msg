@@ -10,6 +10,8 @@ string mode         # inserted, free, docking or withdrawing
 string source       # the topic and publisher that command the arm; empty if none does
 string fixture_set
 
+float64[] joints    # as measured, with the jaw last if there is one
+
 string nearest      # the structure that is least far outside its margin; empty without anatomy
 float64 clearance   # from that structure's surface to the instrument's
 float64 margin

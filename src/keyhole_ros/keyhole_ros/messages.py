@@ -1,5 +1,8 @@
 """Every message is filled here. rclpy silently corrupts a field of the wrong type, so each is converted."""
 
+import math
+import struct
+import sys
 from array import array
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,18 +13,20 @@ from crtk_msgs.msg import OperatingState, StringStamped
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import PointStamped, PoseStamped, TransformStamped, WrenchStamped
 from keyhole_msgs.msg import GuardStatus
+from rclpy.serialization import deserialize_message, serialize_message
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 from tf2_msgs.msg import TFMessage
 
 from keyhole.geometry.poses import Floats, pose_from_quaternion, quaternion
-from keyhole.loop.topics import WORLD
+from keyhole.loop.topics import WORLD, joint_layout
 
 if TYPE_CHECKING:
     from keyhole.loop.controller import Status
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+_STAMP, _AFTER_STAMP = struct.Struct("=iI"), 12
 
 
 def nanoseconds(stamp: Time) -> int:
@@ -56,16 +61,41 @@ def matrix(position: Any, orientation: Any) -> Floats:
 
 
 class JointStates:
-    """One JointState, refilled each time: building a new one takes longer than the guard's step."""
+    """Serialised JointStates, from one template. Converting a message takes longer than the guard's step."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._message = JointState(name=[str(name) for name in names])
+    def __init__(self, names: Sequence[str], velocities: bool = False) -> None:
+        marks = np.full((2, len(names)), [[math.pi], [math.e]])
+        message = JointState(name=[str(name) for name in names], position=marks[0].tolist())
+        message.velocity = marks[1].tolist() if velocities else []
+        self._data = data = bytearray(serialize_message(message))
+        self._fields = [np.frombuffer(data, np.float64, len(names), data.index(m.tobytes())) for m in marks[: 1 + velocities]]
 
-    def __call__(self, time_ns: int, position: Floats, velocity: Floats | None = None) -> JointState:
-        self._message.position = array("d", position.tolist())
+    def __call__(self, time_ns: int, position: Floats, velocity: Floats | None = None) -> bytes:
+        _STAMP.pack_into(self._data, 4, *divmod(int(time_ns), 1_000_000_000))
+        self._fields[0][:] = position
         if velocity is not None:
-            self._message.velocity = array("d", velocity.tolist())
-        return stamped(self._message, time_ns, "")
+            self._fields[1][:] = velocity
+        return bytes(self._data)
+
+
+class JointReader:
+    """Reads serialised JointStates. One that is laid out like the last is not converted again."""
+
+    def __init__(self) -> None:
+        self._layout, self._names = b"?", list[str]()
+
+    def __call__(self, data: bytes) -> tuple[int, list[str], Floats]:
+        """The stamp [ns], names and positions."""
+        if data.startswith(self._layout, _AFTER_STAMP):
+            seconds, rest_ns = _STAMP.unpack_from(data, 4)
+            at = _AFTER_STAMP + len(self._layout)
+            at += (4 - at) % 8  # CDR aligns from the end of its four-byte header
+            return seconds * 1_000_000_000 + rest_ns, self._names, np.frombuffer(data, np.float64, len(self._names), at)
+        message = deserialize_message(data, JointState)
+        if data[1] == (sys.byteorder == "little") and len(message.position) == len(message.name) > 0:
+            self._names = list(message.name)
+            self._layout = data[_AFTER_STAMP : joint_layout(message.header.frame_id, self._names)[-1] + 1]
+        return nanoseconds(message.header.stamp), list(message.name), np.array(message.position)
 
 
 def clock(time_ns: int) -> Clock:
@@ -136,5 +166,6 @@ def guard_status(
     set_xyz(message.target, status.target.tolist())
     set_xyz(message.rejected_rotation, status.rejected.tolist())
     message.slack_steps, message.rejected_steps = int(status.slack_steps), int(status.rejected_steps)
+    message.joints = array("d", status.joints)
     message.step_times, message.latencies = array("f", step_times_s), array("f", latencies_s)
     return stamped(message, time_ns)

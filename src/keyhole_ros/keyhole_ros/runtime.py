@@ -1,6 +1,8 @@
 """What every node shares: parameters, signals, and a wait loop that is fast enough for 1 kHz."""
 
+import contextlib
 import gc
+import os
 import signal
 import sys
 import time
@@ -24,6 +26,7 @@ RELIABLE = QoSProfile(depth=10)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 ANY = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)  # as a subscription, matches every publisher
 SERVICES_S = 0.05
+CONTROL_PRIORITY, IDLE = 40, -20
 MAX_BURST = 2000  # messages taken from one topic at a time, so that a flood cannot starve the rest
 
 
@@ -49,7 +52,8 @@ class Process(Node):
         super().__init__(name)
         self._listeners: list[tuple[Any, Callable[..., None], bool, int]] = []
         self._wait_set: Any = None
-        self._services_due, self._others = Every(SERVICES_S), SingleThreadedExecutor()
+        self._others, self._handles = SingleThreadedExecutor(), list[Any]()
+        self._services_due = Every(SERVICES_S)
         self._others.add_node(self)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", RELIABLE)
         self.cell_path = Path(self.parameter("cell", "", "The cell file."))
@@ -79,10 +83,15 @@ class Process(Node):
         rclpy's executor builds a wait set and a task for every message, which takes several times as long.
         """
         if self._wait_set is None:
-            self._wait_set = rclpy_implementation.WaitSet(len(self._listeners), 0, 0, 0, 0, 0, self.context.handle)
+            self._handles = [service.handle for service in self.services]
+            self._wait_set = rclpy_implementation.WaitSet(len(self._listeners), 0, 0, 0, len(self._handles), 0, self.context.handle)
         self._wait_set.clear_entities()
         for subscription, *_ in self._listeners:
             self._wait_set.add_subscription(subscription.handle)
+        # Services, parameters among them, are rare: they are looked at now and then, and left to the executor.
+        serving = self._services_due(time.monotonic())
+        for handle in self._handles if serving else ():
+            self._wait_set.add_service(handle)
         self._wait_set.wait(max(0, int(timeout_s * 1e9)))
         ready = self._wait_set.get_ready_entities("subscription")
         for subscription, callback, info, burst in self._listeners if ready else ():
@@ -90,10 +99,7 @@ class Process(Node):
                 if (taken := subscription.handle.take_message(subscription.msg_type, subscription.raw)) is None:
                     break
                 callback(*taken) if info else callback(taken[0])
-
-    def serve(self) -> None:
-        """Answer services, parameters among them. Call it often, where a delay does least harm."""
-        if self._services_due(time.monotonic()):
+        for _ in self._wait_set.get_ready_entities("service") if serving else ():
             self._others.spin_once(timeout_sec=0)
 
     def diagnose(self, time_ns: int, entries: list[tuple[str, bytes, str, dict[str, object]]]) -> None:
@@ -111,12 +117,26 @@ class Process(Node):
         raise NotImplementedError
 
 
-def main(kind: Callable[[], Process]) -> None:
+def _set_priority(priority: int) -> None:
+    """Above 0 is real time, where the user may have it. Below 0 is niceness. Threads made later inherit it."""
+    if priority == IDLE:
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    elif priority < 0:
+        os.nice(-priority)
+    elif priority:
+        with contextlib.suppress(PermissionError):
+            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
+
+
+def main(kind: Callable[[], Process], priority: int = 0) -> None:
     def stop(*_: Any) -> None:
         Process.stopping = True
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    for number in signals:
         signal.signal(number, stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+    _set_priority(priority)
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = kind()

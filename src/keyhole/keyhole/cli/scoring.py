@@ -14,7 +14,7 @@ from keyhole.episodes.bag_writing import anatomy_hashes
 from keyhole.episodes.from_bag import episode_from_bag
 from keyhole.errors import InputError
 from keyhole.loop.episode import Episode
-from keyhole.loop.graph import new_folder
+from keyhole.loop.results import new_folder
 
 
 def _result(data: dict[str, Any], summaries: dict[str, dict[str, Any]], out: Path) -> Result:

@@ -1,7 +1,6 @@
 """An episode from a bag: Keyhole's own, or any other that holds the arms' joint states."""
 
 import math
-import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -34,18 +33,8 @@ def _joint_states(bag: Bag, topic: str, messages: list[bytes]) -> Iterator[tuple
     while todo.any():
         first = int(todo.argmax())
         data, decoded = messages[first], bag.decode(topic, messages[first])
-        order, at, layout = "<" if data[1] else ">", 12, [0, 1]
-
-        def field(text: str | None, at: int, layout: list[int] = layout) -> int:
-            """Note the bytes of a count, or of a count and its string. Returns where they end."""
-            at += -at % 4
-            end = at + 4 + (0 if text is None else len(text.encode()) + 1)
-            layout += range(at, end)
-            return end
-
-        for text in (decoded.header.frame_id, None, *decoded.name, None):
-            at = field(text, at)
-        at += (4 - at) % 8  # CDR aligns from the end of its four-byte header
+        order, layout = "<" if data[1] else ">", [1, *topics.joint_layout(decoded.header.frame_id, decoded.name)]
+        at = layout[-1] + 1 + (3 - layout[-1]) % 8  # CDR aligns from the end of its four-byte header
         same = np.flatnonzero(todo & (lengths == len(data)))
         table = np.frombuffer(b"".join([messages[i] for i in same]), np.uint8).reshape(len(same), -1)
         alike = (table[:, layout] == table[0, layout]).all(axis=1)
@@ -53,7 +42,7 @@ def _joint_states(bag: Bag, topic: str, messages: list[bytes]) -> Iterator[tuple
         todo[same] = False
         if len(decoded.position) == len(decoded.name) > 0:
             stamps = np.ascontiguousarray(table[:, 4:12]).view(f"{order}i4") @ [1, 1e-9]
-            positions = np.ascontiguousarray(table[:, at : at + struct.calcsize("d") * len(decoded.name)]).view(f"{order}f8")
+            positions = np.ascontiguousarray(table[:, at : at + 8 * len(decoded.name)]).view(f"{order}f8")
             yield tuple(decoded.name), same, stamps, positions
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -68,8 +68,10 @@ def clearance_chart(curves: dict[str, Curve], unguarded: Sequence[Curve] = (), c
     return _finish(figure, axes)
 
 
-def port_chart(errors: dict[str, tuple[Floats, Floats]], tolerances_m: set[float]) -> str:
-    figure, axes = _chart("time (s)", "port error (mm)")
+def error_chart(
+    errors: dict[str, tuple[Floats, Floats]], y_label: str, x_label: str = "time (s)", tolerances_m: Iterable[float] = ()
+) -> str:
+    figure, axes = _chart(x_label, y_label)
     for k, (label, (t_s, error_m)) in enumerate(errors.items()):
         axes.plot(*_thinned(t_s, error_m), color=SERIES[k % len(SERIES)], linewidth=1.2, label=label)
     for k, tolerance_m in enumerate(tolerances_m):

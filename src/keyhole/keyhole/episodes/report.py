@@ -100,7 +100,7 @@ def _report(cell: Cell, episode: Episode, result: Score) -> str:
         sections.append(("Clearance", "From the whole instrument to the exact anatomy, by the measured joints.", charts))
     if ports:
         errors = {name: (episode.tracks[name].t_s, result.arms[name].port_error_m) for name in ports}
-        sections.append(("Port error", "From the port's centre to the shaft's axis.", [pictures.port_chart(errors, set(ports.values()))]))
+        sections.append(("Port error", "From the port's centre to the shaft's axis.", [pictures.error_chart(errors, "port error (mm)", tolerances_m=set(ports.values()))]))
     if len(episode.step_s):
         sections.append(("Step times", "Wall-clock time of every control step.", [pictures.timing_chart(episode, cell.period_s)]))
     arms = ", ".join(f"{name} ({arm.spec.robot}, {arm.spec.backend})" for name, arm in cell.arms.items())
@@ -125,7 +125,7 @@ def comparison(cell: Cell, runs: dict[str, tuple[Episode, Score]]) -> str:
                 curves[label] = min(arm.clearances.values(), key=lambda c: c.value_m.min() - c.margin_m)
     tolerances = {arm.port.tolerance for arm in cell.arms.values() if arm.port}
     sections: list[Section] = [("Clearance", "To the structure that each run came nearest.", [pictures.clearance_chart(curves)])] * bool(curves)
-    sections.append(("Port error", "From the port's centre to the shaft's axis.", [pictures.port_chart(errors, tolerances)]))
+    sections.append(("Port error", "From the port's centre to the shaft's axis.", [pictures.error_chart(errors, "port error (mm)", tolerances_m=tolerances)]))
     summaries = {run: result.summary for run, (_, result) in runs.items()}
     problems = [f"{run}: {failure}" for run, summary in summaries.items() for failure in summary["failures"]]
     title = f"{sum(s['passed'] for s in summaries.values())} of {len(runs)} runs passed"

@@ -1,6 +1,7 @@
 """The guard as programs use it."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from keyhole.cell import Cell
+from keyhole.compiled import is_cached
 from keyhole.errors import InputError, unknown
 from keyhole.fixtures.rules import Custom
 from keyhole.geometry.poses import Floats
@@ -16,7 +18,7 @@ from keyhole.guard import cycle, records
 from keyhole.guard.arguments import PerArm, copy_per_arm, numbers
 from keyhole.guard.custom import CustomWall
 from keyhole.guard.cycle import AT_REST, CHECK, COMMIT, PREPARE, RESET, RETRY, SOLVE, WHOLE_STEP
-from keyhole.guard.feedback import Feedback, Sensor
+from keyhole.guard.feedback import Feedback, sense
 from keyhole.guard.layout import Layout
 from keyhole.guard.moving import MovingWall
 from keyhole.guard.result import Step
@@ -55,7 +57,6 @@ class Guard:
         )
         self._shapes, self._every_arm = (self._measured.shape, self._tips.shape), (1 << self._arms) - 1
         self._has_jaws = any(arm.robot.has_jaw for arm in cell.arms.values())
-        self._sensor = Sensor(self._layout)
         self._moving = {name: MovingWall(self._layout, name) for name, s in cell.anatomy.items() if s.spec.moving}
         self._customs: dict[Custom, CustomWall] = {}
         self._started = self._enabling = self._plain = False
@@ -63,6 +64,8 @@ class Guard:
         self.fixture_set: str | None = None
         self._activate(cell.first_set)
         # Load the compiled code now, so that no control cycle waits for it.
+        if not cycle.run.signatures and not is_cached(cycle.run):
+            print("keyhole: compiling the guard, once; this takes about a minute", file=sys.stderr, flush=True)
         self._run = cycle.run.compile("int64(int64, int64, int64)")
         self.reset(cell.start)
         self.feedback()
@@ -209,7 +212,7 @@ class Guard:
 
     def feedback(self) -> list[Feedback]:
         """Each arm's clearance, warning level and feedback force."""
-        return self._sensor.read()
+        return sense(self._layout)
 
     def move(
         self,

@@ -175,6 +175,7 @@ class Layout:
         if solid:
             margin_m = max(margin_m, 0.0005)  # a point needs some distance from a surface to have a normal
         fields = {"kind": kind, "body": body, "span": span, "margin": margin_m, "other": -1, "solid": solid}
+        fields["anatomy"] = name in self.cell.anatomy
         for key, value in (fields | more).items():
             pair[key] = value
         self._pairs.append(pair)

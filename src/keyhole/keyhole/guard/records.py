@@ -56,7 +56,7 @@ WALL = record(
 # the radii. Rows steer to `aim` and the check enforces `floor`; both are the margin, unless the pair
 # began inside it, and then they rise as it leaves. `bound` is a lower bound on the present distance.
 PAIR = record(
-    bound=float, margin=float, body=INDEX, other=int, wall=INDEX, kind=int, active=bool, fresh=bool, solid=bool,
+    bound=float, margin=float, body=INDEX, other=int, wall=INDEX, kind=int, active=bool, fresh=bool, solid=bool, anatomy=bool,
     span=2, other_span=2, aim=float, floor=float, least=float, hints=(int, MAX_HINTS), hint_count=INDEX,
 )  # fmt: skip
 

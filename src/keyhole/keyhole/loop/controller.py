@@ -42,6 +42,7 @@ class Status:
     fixture_set: str
     slack_steps: int
     rejected_steps: int
+    joints: list[float]
     target: Floats
     rejected: Floats
     feedback: Feedback
@@ -64,7 +65,7 @@ class Controller:
         arms = [f"joint states of {name}" for name, channel in self.channels.items() if channel.measured_s == -math.inf]
         return arms + [f"the pose of {name}" for name in sorted(self._unseen)]
 
-    def on_joints(self, arm: str, names: Sequence[str], positions: Sequence[float], at_s: float) -> None:
+    def on_joints(self, arm: str, names: Sequence[str], positions: Sequence[float] | Floats, at_s: float) -> None:
         channel = self.channels[arm]
         expected = channel.arm.robot.joint_names
         if names != expected:
@@ -167,6 +168,7 @@ class Controller:
                     self.guard.fixture_set or "",
                     self.guard.slack_steps,
                     self.guard.rejected_steps,
+                    channel.joints.tolist() + [channel.jaw] * channel.arm.robot.has_jaw if self.last else [],
                     np.full(3, math.nan) if tip is None else tip,
                     self.last.rejected[a] if self.last else np.zeros(3),
                     feedback,

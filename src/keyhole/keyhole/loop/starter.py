@@ -1,22 +1,25 @@
-"""Runs a node graph as processes, where `ros2 launch` is not installed."""
+"""Runs a node graph as processes, where `ros2 launch` is not installed.
 
-import contextlib
+The nodes are forked, so they start with the libraries, compiled code and anatomy that are loaded here.
+"""
+
 import ctypes
 import importlib.util
 import json
+import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from keyhole.errors import InputError
 from keyhole.loop.graph import Node
 
 GRACE_S = 15.0
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -29,19 +32,17 @@ def require_ros() -> None:
         )
 
 
-def _end_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-
-
-def start(node: Node, environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    arguments = [word for key, value in node.parameters.items() for word in ("-p", f"{key}:={json.dumps(value, ensure_ascii=False)}")]
-    command = [sys.executable, "-m", f"keyhole_ros.nodes.{node.executable}", "--ros-args", *arguments]
-    # Idle BLAS threads spin for a while, on cores that the control loop needs.
-    environment = environment | {"OPENBLAS_NUM_THREADS": "1"}
-    # In a session of its own a node gets no Ctrl-C but the one that this process passes on.
-    return subprocess.Popen(
-        command, env=environment, stdin=subprocess.DEVNULL, stdout=2, start_new_session=True, preexec_fn=_end_with_parent
-    )
+def _become(node: Node, environment: dict[str, str]) -> None:
+    os.setsid()  # so that a node gets no Ctrl-C but the one that the starter passes on
+    libc = ctypes.CDLL(None)
+    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+    libc.prctl(_PR_SET_NAME, f"kh_{node.name}".encode())
+    os.dup2(2, 1)  # standard output is for the command's result
+    os.environ.clear()
+    os.environ.update(environment)
+    values = [f"{key}:={json.dumps(value, ensure_ascii=False)}" for key, value in node.parameters.items()]
+    sys.argv = [node.executable, "--ros-args", "-r", f"__node:={node.name}", *(word for v in values for word in ("-p", v))]
+    importlib.import_module(f"keyhole_ros.nodes.{node.executable}").main()
 
 
 def run_graph(nodes: Sequence[Node], environment: dict[str, str]) -> list[str]:
@@ -51,39 +52,40 @@ def run_graph(nodes: Sequence[Node], environment: dict[str, str]) -> list[str]:
     def note(number: int, _: Any) -> None:
         signals.append(number)
 
+    importlib.import_module("keyhole_ros.runtime")
     handlers = {number: signal.signal(number, note) for number in _SIGNALS}
-    processes: dict[str, subprocess.Popen[bytes]] = {}
+    # A node inherits blocked signals, and unblocks them when it has handlers of its own.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    processes: dict[str, BaseProcess] = {}
     try:
         for node in nodes:
-            processes[node.parameters.get("name", node.executable)] = start(node, environment)
-        while not signals and all(process.poll() is None for process in processes.values()):
-            time.sleep(0.02)
-        ended = {name: process.returncode for name, process in processes.items() if process.poll() is not None}
+            process = multiprocessing.get_context("fork").Process(target=_become, args=(node, environment), name=node.name)
+            process.start()
+            processes[node.name] = process
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        while not signals and all(process.is_alive() for process in processes.values()):
+            time.sleep(0.05)
+        ended = [name for name, process in processes.items() if not process.is_alive()]
     finally:
-        killed = stop(list(processes.values()))
+        _stop(list(processes.values()))
         for number, handler in handlers.items():
             signal.signal(number, handler)
     problems = [
         f"the {name} node " + (f"died of {signal.Signals(-code).name}" if code < 0 else f"ended with status {code}")
         for name, process in processes.items()
-        if (code := process.returncode) and (name in ended or code > 0 or process in killed)
+        if (code := process.exitcode)
     ]
-    if "script" in processes and ended.get("script") is None and not problems:
+    if "script" in processes and "script" not in ended and not problems:
         problems.append("the run was stopped before its script ended")
     return problems
 
 
-def stop(processes: Sequence[subprocess.Popen[bytes]]) -> list[subprocess.Popen[bytes]]:
-    """Ask every node to end, which brings the arms to rest first. Returns those that had to be killed."""
+def _stop(processes: Sequence[BaseProcess]) -> None:
+    """Ask every node to end, which brings the arms to rest first, and kill any that does not."""
     for process in processes:
-        process.send_signal(signal.SIGINT)
-    deadline_s, killed = time.monotonic() + GRACE_S, []
+        process.terminate()
+    deadline_s = time.monotonic() + GRACE_S
     for process in processes:
-        try:
-            process.wait(max(0.0, deadline_s - time.monotonic()))
-        except subprocess.TimeoutExpired:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
-            killed.append(process)
-    return killed
+        process.join(max(0.0, deadline_s - time.monotonic()))
+        process.kill()
+        process.join()

@@ -1,5 +1,7 @@
 """Topic names. They are relative, so that a whole graph can go in a namespace; an arm's are under its name."""
 
+from collections.abc import Sequence
+
 from keyhole.spec.values import WORLD as WORLD
 
 MEASURED_JS, SERVO_JP, MEASURED_CP = "measured_js", "servo_jp", "measured_cp"
@@ -12,6 +14,15 @@ GUARDED_STATE, STATUS, FEEDBACK = "guarded/operating_state", "guarded/status", "
 
 SELECT_FIXTURES, SCRIPT_TIME = "select_fixtures", "script/time"
 MARKERS, LIVE_MARKERS = "markers", "live_markers"
+
+
+def joint_layout(frame: str, names: Sequence[str]) -> list[int]:
+    """In a JointState's CDR, the offsets of all bytes between its stamp and its positions, less padding."""
+    at, offsets = 12, []
+    for text in (frame, None, *names, None):  # None is an array's count
+        at += -at % 4
+        offsets += range(at, at := at + 4 + (0 if text is None else len(text.encode()) + 1))
+    return offsets
 
 
 def recorded_pose(structure: str) -> str:

@@ -99,7 +99,7 @@ class ControllerNode(Process):
         self.arms = [ArmTopics(self, channel) for channel in self.controller.channels.values()]
         self._poses = AnatomyPoses(self, self.controller)
         for name in cell.arms:  # last, so that a step sees every target that came with its joint states
-            self.listen(JointState, f"{name}/{topics.MEASURED_JS}", partial(self._on_joints, name), RELIABLE, info=True)
+            self.listen(JointState, f"{name}/{topics.MEASURED_JS}", partial(self._on_joints, name, messages.JointReader()), RELIABLE, info=True, raw=True)
         self.create_service(SelectFixtures, topics.SELECT_FIXTURES, self._on_select)
         self._exclusive = [f"{name}/{topic}" for name in cell.arms for topic in (topics.MEASURED_JS, topics.SERVO_JP)]
         self.time_ns, self._heard_s = -1, time.monotonic()
@@ -107,6 +107,7 @@ class ControllerNode(Process):
         self._step_times_s: list[float] = []
         self._latencies_s: list[float] = []
         self._status_due, self._diagnostics_due, self._graph_due = Every(STATUS_S), Every(DIAGNOSTICS_S), Every(GRAPH_S)
+        self._unsent: list[tuple[ArmTopics, int, Status, list[float], list[float]]] = []
         self._reported: object = None
         self._conflict: str | None = None
 
@@ -119,11 +120,11 @@ class ControllerNode(Process):
         self._report()
         return response
 
-    def _on_joints(self, arm: str, message: JointState, info: dict[str, Any]) -> None:
-        stamp_ns, controller = messages.nanoseconds(message.header.stamp), self.controller
+    def _on_joints(self, arm: str, read: messages.JointReader, data: bytes, info: dict[str, Any]) -> None:
+        (stamp_ns, names, positions), controller = read(data), self.controller
         if not 0 <= stamp_ns - max(self.time_ns, 0) <= 1.5e9 * controller.cell.period_s:
             return  # not this simulation's next instant: a real robot's, perhaps
-        controller.on_joints(arm, message.name, message.position, stamp_ns * 1e-9)
+        controller.on_joints(arm, names, positions, stamp_ns * 1e-9)
         self._stamps_ns[arm], self._heard_s = stamp_ns, time.monotonic()
         if min(self._stamps_ns.values()) < stamp_ns:
             return
@@ -143,14 +144,16 @@ class ControllerNode(Process):
         """At most one slow job a step, just after its command has gone, when the next is farthest off."""
         assert self.controller.last is not None
         now_s = self.time_ns * 1e-9
-        if self._status_due(now_s) or self._reported != self.controller.last.states:
+        if self._reported != self.controller.last.states:
             self._report()
+        elif self._unsent:
+            ArmTopics.report(*self._unsent.pop())
+        elif self._status_due(now_s):
+            self._read_statuses()
         elif self._graph_due(time.monotonic()):
             self._check_graph()
         elif self._diagnostics_due(now_s):
             self._diagnose(self.controller.statuses())
-        else:
-            self.serve()
 
     def _check_graph(self) -> str | None:
         self._conflict = self._conflict or self.second_publisher(self._exclusive)
@@ -158,11 +161,16 @@ class ControllerNode(Process):
             self.controller.guard.stop(self._conflict)
         return self._conflict
 
-    def _report(self) -> None:
-        statuses, time_ns = self.controller.statuses(), max(self.time_ns, 0)
-        for arm, status in zip(self.arms, statuses, strict=True):
-            arm.report(time_ns, status, self._step_times_s, self._latencies_s)
+    def _read_statuses(self) -> list[Status]:
+        statuses, timings = self.controller.statuses(), (self._step_times_s, self._latencies_s)
+        self._unsent[:0] = [(arm, max(self.time_ns, 0), status, *timings) for arm, status in zip(self.arms, statuses, strict=True)]
         self._step_times_s, self._latencies_s = [], []
+        return statuses
+
+    def _report(self) -> None:
+        statuses = self._read_statuses()
+        while self._unsent:
+            ArmTopics.report(*self._unsent.pop())
         states = tuple(status.state for status in statuses)
         if states != self._reported:
             self._reported = states
@@ -198,14 +206,13 @@ class ControllerNode(Process):
         self._poses.look_up()
         self.wait(0.05)
         if time.monotonic() - self._heard_s > 0.04 or self.controller.last is None:
-            self.serve()
             if self._graph_due(time.monotonic()):
                 self._check_graph()
                 self._report()
 
 
 def main() -> None:
-    runtime.main(ControllerNode)
+    runtime.main(ControllerNode, priority=runtime.CONTROL_PRIORITY)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Records the graph as a rosbag2 bag. It leaves out every topic that an actuator obeys, and `enable` too."""
 
-import os
 import time
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from visualization_msgs.msg import MarkerArray
 
 from keyhole.episodes.bag_writing import BagWriter, Topic
 from keyhole.loop import topics
-from keyhole.loop.graph import BAG
+from keyhole.loop.results import BAG
 from keyhole.spec.cell_file import CellSpec
 from keyhole_ros import runtime
 from keyhole_ros.definitions import describe
@@ -71,10 +70,8 @@ class RecorderNode(Process):
         time.sleep(NAP_S)
         self.wait(0)
         self._bag.flush_if_due()
-        self.serve()
 
     def run(self) -> int:
-        os.nice(5)
         while not self.stopping:
             self._record()
         # The stop is part of the run, and lasts until the controller has gone.
@@ -90,7 +87,7 @@ class RecorderNode(Process):
 
 
 def main() -> None:
-    runtime.main(RecorderNode)
+    runtime.main(RecorderNode, priority=-5)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """What viewers need: the robot description, joint states, TF and markers."""
 
-import os
 import time
 from functools import partial
 
@@ -31,9 +30,7 @@ class SceneNode(Process):
         self._statuses: dict[str, GuardStatus] = {}
         self._stamps_ns, self._shown_ns = dict.fromkeys(cell.arms, -1), -1
         for name in cell.arms:
-            self.listen(JointState, f"{name}/{topics.MEASURED_JS}", partial(self._on_joints, name), NEWEST)
-            self.listen(JointState, f"{name}/{topics.JAW_MEASURED_JS}", partial(self._on_joints, name), NEWEST)
-            self.listen(GuardStatus, f"{name}/{topics.STATUS}", partial(self._statuses.__setitem__, name), NEWEST)
+            self.listen(GuardStatus, f"{name}/{topics.STATUS}", partial(self._on_status, name), NEWEST)
         for name in self._poses:
             self.listen(PoseStamped, topics.recorded_pose(name), partial(self._on_pose, name), NEWEST)
         self._tf = self.create_publisher(TFMessage, "/tf", QoSProfile(depth=100))
@@ -46,12 +43,11 @@ class SceneNode(Process):
         self.create_publisher(TFMessage, "/tf_static", LATCHED).publish(messages.transforms(0, fixed))
         self.create_publisher(String, "robot_description", LATCHED).publish(messages.text(description.cell_urdf(arms)))
 
-    def _on_joints(self, arm: str, message: JointState) -> None:
-        names = self._cell.arms[arm].robot.chain.names
-        for name, position in zip(message.name, message.position, strict=False):
-            if name in names and np.isfinite(position):
-                self._q[arm][names.index(name)] = position
-        self._stamps_ns[arm] = max(self._stamps_ns[arm], messages.nanoseconds(message.header.stamp))
+    def _on_status(self, arm: str, status: GuardStatus) -> None:
+        # The status repeats the joints at a viewer's rate, which spares the arm a third subscriber.
+        if len(status.joints) == len(self._q[arm]) and np.isfinite(status.joints).all():
+            self._statuses[arm], self._q[arm] = status, np.array(status.joints)
+            self._stamps_ns[arm] = messages.nanoseconds(status.header.stamp)
 
     def _on_pose(self, name: str, message: PoseStamped) -> None:
         if np.isfinite(pose := messages.matrix(message.pose.position, message.pose.orientation)).all():
@@ -70,19 +66,17 @@ class SceneNode(Process):
             self._live.publish(MarkerArray(markers=[m for name, s in self._statuses.items() for m in markers.live(arms[name], s)]))
 
     def run(self) -> int:
-        os.nice(10)
         shapes = [markers.drawn(number, shape) for number, shape in enumerate(drawing.drawings(self._cell))]
         self.create_publisher(MarkerArray, topics.MARKERS, LATCHED).publish(MarkerArray(markers=shapes))
         while not self.stopping:
             time.sleep(PERIOD_S)
             self.wait(0)
             self._publish()
-            self.serve()
         return 0
 
 
 def main() -> None:
-    runtime.main(SceneNode)
+    runtime.main(SceneNode, priority=runtime.IDLE)
 
 
 if __name__ == "__main__":

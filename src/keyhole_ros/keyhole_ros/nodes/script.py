@@ -61,7 +61,6 @@ class ScriptNode(Process):
             self._time_ns >= 0 and len(self._starts) == len(self._tips) and all(p.get_subscription_count() for p in self._tips.values())
         ):
             self.wait(0.01)
-            self.serve()
         if self.stopping:
             return 0
         self._script = self._script.starting_at({arm: start[:3, 3] for arm, start in self._starts.items()})
@@ -73,7 +72,6 @@ class ScriptNode(Process):
                 break
             self._send(t_s)
             self._done_until.publish(messages.clock(self._time_ns))
-            self.serve()
             self.wait(0.1)
         return 0
 

@@ -20,6 +20,7 @@ SLOW_TOPICS_S = 0.01  # /clock, measured_cp and organs' poses
 SCRIPT_LEAD_NS = 25_000_000  # how far time may run ahead of the script's last target
 RESEND_S = 0.1
 GONE_S = 1.0
+CATCH_UP = 0.85  # of a period: the least time between two steps
 RECORDED = QoSProfile(depth=2000)
 
 
@@ -31,22 +32,23 @@ class SimulatedArmTopics:
         self.measured = node.create_publisher(JointState, f"{name}/{topics.MEASURED_JS}", RECORDED)
         self._flange = node.create_publisher(PoseStamped, f"{name}/{topics.MEASURED_CP}", RELIABLE)
         self._state = node.create_publisher(OperatingState, f"{name}/{topics.OPERATING_STATE}", LATCHED)
-        self._joints, self._opening = messages.JointStates(arm.robot.joint_names), messages.JointStates(["jaw"])
+        self._joints, self._opening = (messages.JointStates(names, velocities=True) for names in (arm.robot.joint_names, ["jaw"]))
         if arm.robot.has_jaw:
             self._jaw = node.create_publisher(JointState, f"{name}/{topics.JAW_MEASURED_JS}", RECORDED)
-            node.listen(JointState, f"{name}/{topics.JAW_SERVO_JP}", partial(self._on_servo, slice(self._count, None)), RELIABLE)
-        node.listen(JointState, f"{name}/{topics.SERVO_JP}", partial(self._on_servo, slice(self._count)), RELIABLE)
+            node.listen(JointState, f"{name}/{topics.JAW_SERVO_JP}", partial(self._on_servo, slice(self._count, None), messages.JointReader()), RELIABLE, raw=True)
+        node.listen(JointState, f"{name}/{topics.SERVO_JP}", partial(self._on_servo, slice(self._count), messages.JointReader()), RELIABLE, raw=True)
         node.listen(StringStamped, f"{name}/{topics.STATE_COMMAND}", self._on_state_command, RELIABLE)
         self._state.publish(messages.operating_state(0, "ENABLED"))
         self.time_ns = 0
 
-    def _on_servo(self, part: slice, message: JointState) -> None:
-        if messages.nanoseconds(message.header.stamp) != self.time_ns:
+    def _on_servo(self, part: slice, read: messages.JointReader, data: bytes) -> None:
+        stamp_ns, _, positions = read(data)
+        if stamp_ns != self.time_ns:
             return
-        if len(message.position) != len(self.command[part]) or not np.isfinite(message.position).all():
+        if len(positions) != len(self.command[part]) or not np.isfinite(positions).all():
             self.problem = f"{self.arm.name} got a command of the wrong length, or not finite"
         elif self.enabled:
-            self.command[part] = message.position
+            self.command[part] = positions
         if part.start is None:
             self.commanded_ns = self.time_ns
 
@@ -106,7 +108,6 @@ class SimulatorNode(Process):
             self.wait(RESEND_S / 2)
             if (now_s := time.monotonic()) - sent_s > RESEND_S:
                 sent_s = now_s
-                self.serve()
                 servo = self.resolve_topic_name(f"{self._arms[0].arm.name}/{topics.SERVO_JP}")
                 if self.stopping and (now_s - began_s > GONE_S or not self.count_publishers(servo)):
                     return False
@@ -118,8 +119,7 @@ class SimulatorNode(Process):
     def run(self) -> int:
         while not (self.stopping or self._recorder_is_listening()):
             self.wait(0.01)
-            self.serve()
-        period_s, steps, due_s = self._cell.period_s, 0, time.monotonic()
+        period_s, steps, due_s, sent_s = self._cell.period_s, 0, time.monotonic(), 0.0
         self._publish_slow_topics()
         while self._exchange():
             if problem := next((arm.problem for arm in self._arms if arm.problem), None):
@@ -132,11 +132,10 @@ class SimulatorNode(Process):
                 arm.time_ns = self._time_ns
             if self._slow_due(self._time_ns * 1e-9):
                 self._publish_slow_topics()
-            else:
-                self.serve()
-            # Lost time is made up only in small part, so that an operator never sees the arm race.
-            due_s = max(due_s + period_s, time.monotonic() - 0.02)
-            time.sleep(max(0.0, due_s - time.monotonic()))
+            # Lost time is made up slowly, so that an operator never sees the arm race.
+            due_s = max(due_s + period_s, time.monotonic() - 0.05)
+            time.sleep(max(0.0, max(due_s, sent_s + CATCH_UP * period_s) - time.monotonic()))
+            sent_s = time.monotonic()
         if any(np.abs(arm.plant.velocity).max() > 0.02 for arm in self._arms):
             self.diagnose(self._time_ns, [("simulator", messages.ERROR, "the controller fell silent, so time has stopped", {})])
             time.sleep(0.1)

@@ -1,0 +1,59 @@
+"""A run, checked whole before anything starts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from keyhole.cell import Cell
+from keyhole.errors import InputError
+from keyhole.guard import Guard
+from keyhole.loop import offline
+from keyhole.loop.results import new_folder
+from keyhole.spec.reading import yaml_text
+from keyhole.spec.script import SETTLE_S, Script
+
+CELL_AS_RUN = "cell_as_run.yaml"
+
+
+@dataclass(frozen=True)
+class Plan:
+    cell: Cell
+    out: Path
+    script_path: Path | None
+    script: Script | None
+    duration_s: float | None  # None if it stays up for an operator
+
+    @property
+    def lockstep(self) -> bool:
+        """Whether the simulator owns time. With any real part, the wall clock does."""
+        return all(arm.spec.simulated for arm in self.cell.arms.values())
+
+    @property
+    def cell_path(self) -> Path:
+        return self.out.absolute() / CELL_AS_RUN
+
+
+def plan(
+    cell: Cell | Path,
+    *,
+    simulation: bool,
+    teleop: bool = False,
+    script: Path | None = None,
+    duration_s: float | None = None,
+    out: Path | None = None,
+) -> Plan:
+    cell = cell if isinstance(cell, Cell) else Cell.load(cell)
+    if simulation:
+        offline.require_simulated(cell)
+    if teleop and script:
+        raise InputError("a run has an operator (teleop) or a script, not both")
+    path = None if teleop else script or cell.spec.script
+    loaded = None if path is None else Script.load(path, list(cell.arms))
+    if loaded is not None and duration_s is None:
+        duration_s = loaded.duration_s + SETTLE_S
+    if duration_s is not None:
+        offline.step_count(cell, duration_s)
+    Guard(cell)  # the compiled code is built once here, not in every node
+    run = Plan(cell, new_folder(out), path, loaded, duration_s)
+    # The nodes read what was checked here, whatever happens to the user's file meanwhile.
+    run.cell_path.write_text(yaml_text(cell.as_dict()), encoding="utf-8")
+    return run
