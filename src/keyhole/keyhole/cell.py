@@ -86,6 +86,10 @@ class Cell:
         optional = {name for members in sets.values() for name in members}
         return [name for name in self.rules if name not in optional or name in sets[fixture_set or ""]]
 
+    def binds_inside_only(self, fixture: str) -> bool:
+        """Whether a fixture lets go of an arm that is outside the patient, or on its way in or out."""
+        return fixture in self.spec.fixtures or fixture.endswith(": port")
+
     def split(self, q: ArrayLike) -> list[Floats]:
         """Each arm's part of joint positions of shape (..., joints)."""
         q, count = np.asarray(q, dtype=np.float64), sum(part.stop - part.start for part in self.joint_slices)

@@ -47,7 +47,7 @@ def kernel(function: F) -> F:
 
 def is_cached(function: Any) -> bool:
     module = function.__module__.rsplit(".", 1)[-1]
-    return any(_cache_folder().glob(f"*/{module}.{function.__name__}-*.nbc"))
+    return any(Path(function.stats.cache_path).glob(f"{module}.{function.__name__}-*.nbc"))
 
 
 @cache

@@ -1,7 +1,7 @@
 """The poses of moving anatomy, from topics or TF, into the controller."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from geometry_msgs.msg import PoseStamped
 from rclpy.time import Time
@@ -12,14 +12,11 @@ from keyhole.geometry.poses import Floats
 from keyhole.loop import topics
 from keyhole.loop.controller import Controller
 from keyhole_ros import messages
-from keyhole_ros.runtime import RELIABLE, DurabilityPolicy, QoSProfile
-
-if TYPE_CHECKING:
-    from keyhole_ros.nodes.controller import ControllerNode
+from keyhole_ros.runtime import RELIABLE, DurabilityPolicy, Process, QoSProfile
 
 
 class AnatomyPoses:
-    def __init__(self, node: "ControllerNode", controller: Controller) -> None:
+    def __init__(self, node: Process, controller: Controller) -> None:
         self._node, self._controller = node, controller
         self._echoes, self._frames, self._stamps_ns = {}, {}, dict[str, int]()
         self._buffer: Any = None

@@ -28,16 +28,22 @@ def description(cell: str, simulation: bool) -> LaunchDescription:
     ]
     if simulation:
         arguments.append(DeclareLaunchArgument("domain", default_value="", description="The ROS domain. Default: a free one, which is printed."))
+    else:
+        arguments += [
+            DeclareLaunchArgument("enable", default_value="false", choices=["true", "false"], description="Enable the arms without waiting for an operator."),
+            DeclareLaunchArgument("rehearse", default_value="false", choices=["true", "false"], description="Use a simulated dVRK, in a private domain."),
+        ]
     return LaunchDescription([*arguments, OpaqueFunction(function=_actions, args=[simulation])])
 
 
 def _actions(context: LaunchContext, simulation: bool) -> list[Any]:
     given = context.launch_configurations
     paths = {key: Path(given[key]) if given[key] else None for key in ("script", "out")}
-    run = plan(Path(given["cell"]), simulation=simulation, teleop=given["teleop"] == "true", **paths)
+    flags = {key: given.get(key) == "true" for key in ("teleop", "enable", "rehearse")}
+    run = plan(Path(given["cell"]), simulation=simulation, **flags, **paths)
     actions: list[Any] = []
-    if simulation:
-        domain = isolation.claim_domain(int(given["domain"]) if given["domain"] else None)
+    if run.isolated:
+        domain = isolation.claim_domain(int(given["domain"]) if given.get("domain") else None)
         environment = isolation.isolated_environment(domain)
         actions += [UnsetEnvironmentVariable(name) for name in os.environ.keys() - environment.keys()]
         actions += [SetEnvironmentVariable(name, value) for name, value in environment.items() - os.environ.items()]
@@ -51,5 +57,5 @@ def _actions(context: LaunchContext, simulation: bool) -> list[Any]:
         actions.append(Node(package="keyhole_ros", executable=node.executable, name=node.name, parameters=[parameters], on_exit=ends, **timeouts, **common))
     if given["rviz"] == "true":
         layout = ["-d", str(folders.shipped("rviz/cell.rviz"))]
-        actions.append(Node(package="rviz2", executable="rviz2", arguments=layout, parameters=[{"use_sim_time": run.lockstep}], **common))
+        actions.append(Node(package="rviz2", executable="rviz2", arguments=layout, parameters=[{"use_sim_time": run.cell.spec.lockstep}], **common))
     return actions

@@ -12,15 +12,16 @@ from builtin_interfaces.msg import Time
 from crtk_msgs.msg import OperatingState, StringStamped
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import PointStamped, PoseStamped, TransformStamped, WrenchStamped
-from keyhole_msgs.msg import GuardStatus
+from keyhole_msgs.msg import GuardStatus, ServoWithStop
 from rclpy.serialization import deserialize_message, serialize_message
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
-from std_msgs.msg import String
+from std_msgs.msg import Bool, String
 from tf2_msgs.msg import TFMessage
 
 from keyhole.geometry.poses import Floats, pose_from_quaternion, quaternion
 from keyhole.loop.topics import WORLD, joint_layout
+from keyhole.robots.stopping import StopPlan
 
 if TYPE_CHECKING:
     from keyhole.loop.controller import Status
@@ -31,6 +32,10 @@ _STAMP, _AFTER_STAMP = struct.Struct("=iI"), 12
 
 def nanoseconds(stamp: Time) -> int:
     return stamp.sec * 1_000_000_000 + stamp.nanosec
+
+
+def seconds(message: Any) -> float:
+    return nanoseconds(message.header.stamp) * 1e-9
 
 
 def stamped(message: Any, time_ns: int, frame: str = WORLD) -> Any:
@@ -67,8 +72,11 @@ class JointStates:
         marks = np.full((2, len(names)), [[math.pi], [math.e]])
         message = JointState(name=[str(name) for name in names], position=marks[0].tolist())
         message.velocity = marks[1].tolist() if velocities else []
-        self._data = data = bytearray(serialize_message(message))
-        self._fields = [np.frombuffer(data, np.float64, len(names), data.index(m.tobytes())) for m in marks[: 1 + velocities]]
+        data = serialize_message(message)
+        offsets = [data.index(mark.tobytes()) for mark in marks[: 1 + velocities]]
+        # rclpy may leave spare bytes after the counts of the last, empty arrays, and strict readers refuse them.
+        self._data = bytearray(data[: offsets[-1] + marks[0].nbytes + (4 if velocities else 8)])
+        self._fields = [np.frombuffer(self._data, np.float64, len(names), offset) for offset in offsets]
 
     def __call__(self, time_ns: int, position: Floats, velocity: Floats | None = None) -> bytes:
         _STAMP.pack_into(self._data, 4, *divmod(int(time_ns), 1_000_000_000))
@@ -87,10 +95,10 @@ class JointReader:
     def __call__(self, data: bytes) -> tuple[int, list[str], Floats]:
         """The stamp [ns], names and positions."""
         if data.startswith(self._layout, _AFTER_STAMP):
-            seconds, rest_ns = _STAMP.unpack_from(data, 4)
+            whole_s, rest_ns = _STAMP.unpack_from(data, 4)
             at = _AFTER_STAMP + len(self._layout)
             at += (4 - at) % 8  # CDR aligns from the end of its four-byte header
-            return seconds * 1_000_000_000 + rest_ns, self._names, np.frombuffer(data, np.float64, len(self._names), at)
+            return whole_s * 1_000_000_000 + rest_ns, self._names, np.frombuffer(data, np.float64, len(self._names), at)
         message = deserialize_message(data, JointState)
         if data[1] == (sys.byteorder == "little") and len(message.position) == len(message.name) > 0:
             self._names = list(message.name)
@@ -99,8 +107,8 @@ class JointReader:
 
 
 def clock(time_ns: int) -> Clock:
-    seconds, rest_ns = divmod(int(time_ns), 1_000_000_000)
-    return Clock(clock=Time(sec=seconds, nanosec=rest_ns))
+    whole_s, rest_ns = divmod(int(time_ns), 1_000_000_000)
+    return Clock(clock=Time(sec=whole_s, nanosec=rest_ns))
 
 
 def point(time_ns: int, position: Iterable[float]) -> PointStamped:
@@ -119,6 +127,26 @@ def wrench(time_ns: int, force_n: Iterable[float], frame: str = WORLD) -> Wrench
     message = stamped(WrenchStamped(), time_ns, frame)
     set_xyz(message.wrench.force, force_n)
     return message
+
+
+def flag(value: bool) -> Bool:
+    return Bool(data=bool(value))
+
+
+def servo_with_stop(message: ServoWithStop, time_ns: int, plan: StopPlan) -> ServoWithStop:
+    """Refill `message`."""
+    message.position, message.velocity, message.bend = (array("d", values.tolist()) for values in plan[:3])
+    message.speed, message.drop = float(plan.speed), float(plan.drop)
+    return stamped(message, time_ns, "")
+
+
+def stop_plan(message: ServoWithStop, joints: int) -> StopPlan | None:
+    """None if it is not a sound plan for this many joints."""
+    if not len(message.position) == len(message.velocity) == len(message.bend) == joints:
+        return None
+    values = np.array([message.position, message.velocity, message.bend])
+    sound = math.isfinite(values.sum()) and 0 <= message.speed <= 1 and 1e-5 <= message.drop <= 1
+    return StopPlan(values[0], values[1], values[2], message.speed, message.drop) if sound else None
 
 
 def text(data: str) -> String:

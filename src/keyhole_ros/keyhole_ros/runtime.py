@@ -23,11 +23,19 @@ from keyhole.errors import InputError
 from keyhole_ros import messages
 
 RELIABLE = QoSProfile(depth=10)
+DEEP = QoSProfile(depth=200)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 ANY = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)  # as a subscription, matches every publisher
 SERVICES_S = 0.05
-CONTROL_PRIORITY, IDLE = 40, -20
+DRIVER_PRIORITY, CONTROL_PRIORITY, IDLE = 60, 40, -20
+LINGER_S, MAX_LINGER_S = 0.5, 10.0
+_EPOCH_NS = time.time_ns() - time.monotonic_ns()
 MAX_BURST = 2000  # messages taken from one topic at a time, so that a flood cannot starve the rest
+
+
+def wall_ns() -> int:
+    """The wall clock, without its steps."""
+    return time.monotonic_ns() + _EPOCH_NS
 
 
 class Every:
@@ -54,6 +62,7 @@ class Process(Node):
         self._wait_set: Any = None
         self._others, self._handles = SingleThreadedExecutor(), list[Any]()
         self._services_due = Every(SERVICES_S)
+        self._told_s = self._busy_s = time.monotonic()
         self._others.add_node(self)
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", RELIABLE)
         self.cell_path = Path(self.parameter("cell", "", "The cell file."))
@@ -112,12 +121,20 @@ class Process(Node):
                 return f"a second node publishes {self.resolve_topic_name(topic)}"
         return None
 
+    def done(self, busy: bool, linger_s: float = LINGER_S) -> bool:
+        """Whether a node that serves an arm may end: told to, and idle since for long enough that the arm is at rest."""
+        now_s = time.monotonic()
+        if not self.stopping:
+            self._told_s = self._busy_s = now_s
+        self._busy_s = now_s if busy else self._busy_s
+        return now_s - self._busy_s > linger_s or now_s - self._told_s > MAX_LINGER_S
+
     def run(self) -> int:
         """Returns the exit status."""
         raise NotImplementedError
 
 
-def _set_priority(priority: int) -> None:
+def set_priority(priority: int) -> None:
     """Above 0 is real time, where the user may have it. Below 0 is niceness. Threads made later inherit it."""
     if priority == IDLE:
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
@@ -136,7 +153,7 @@ def main(kind: Callable[[], Process], priority: int = 0) -> None:
     for number in signals:
         signal.signal(number, stop)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
-    _set_priority(priority)
+    set_priority(priority)
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = kind()

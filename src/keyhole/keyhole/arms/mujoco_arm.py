@@ -34,7 +34,7 @@ def model_spec(arm: Arm) -> Any:
 
 
 class MujocoArm:
-    def __init__(self, arm: Arm, period_s: float) -> None:
+    def __init__(self, arm: Arm, period_s: float, velocity_feedforward: bool = True) -> None:
         self._period_s, self._substeps = period_s, math.ceil(period_s / PHYSICS_STEP_S - 1e-9)
         chain = arm.robot.chain
         moving = [joint.attrib["name"] for joint in chain.joints if joint.get("type") != "fixed"]
@@ -46,7 +46,7 @@ class MujocoArm:
         for name, frame in zip(moving, chain.frames[1:], strict=True):
             self.data.joint(name).qpos = frame["multiplier"] * arm.start[frame["variable"]] + frame["offset"]
         self._index = np.array([self.model.joint(name).qposadr[0] for name in chain.names])
-        self._lead_s = arm.robot.per_joint("damping") / arm.robot.per_joint("stiffness")
+        self._lead_s = velocity_feedforward * arm.robot.per_joint("damping") / arm.robot.per_joint("stiffness")
         self._setpoint = self._in_transit = self.position = arm.start.copy()
         self.velocity = np.zeros(len(arm.start))
 

@@ -37,14 +37,38 @@ def _parser() -> argparse.ArgumentParser:
 
     sim = command("sim", "running", "simulate a cell as a ROS 2 graph, and score it")
     run = command("run", "running", "simulate a cell in one process, without ROS, as fast as it goes")
+    up = command("up", "running", "start the graph for a cell with real arms, which wait for an operator")
+    up.add_argument("cell", type=Path, metavar="CELL")
+    up.add_argument("--enable", action="store_true", help="enable the arms without waiting for an operator")
+    up.add_argument("--rehearse", action="store_true", help="use a simulated dVRK, in a private domain")
     for sub in (sim, run):
         sub.add_argument("cell", type=Path, nargs="?", metavar="CELL", help="a cell file (default: the shipped one)")
-        sub.add_argument("--script", type=Path, metavar="CSV", help="tip targets; overrides the cell's")
-        sub.add_argument("--duration", type=float, metavar="S", help="default: the script's, and a second more")
         anatomy(sub, "put this organ under the default cell's port")
         sub.add_argument("--label", help="number or name, if that file is a label volume")
-    sim.add_argument("--teleop", action="store_true", help="run no script, and stay up for an operator")
-    sim.add_argument("--domain", type=int, metavar="N", help="ROS domain (default: a free one, which is printed)")
+    for sub in (sim, run, up):
+        sub.add_argument("--script", type=Path, metavar="CSV", help="tip targets; overrides the cell's")
+        sub.add_argument("--duration", type=float, metavar="S", help="default: the script's, and a second more")
+    for sub in (sim, up):
+        sub.add_argument("--teleop", action="store_true", help="run no script, and stay up for an operator")
+        sub.add_argument("--domain", type=int, metavar="N", help="ROS domain (a simulation's default: a free one)")
+
+    send = command("send", "talking", "send a state command to a running graph, and show the arm's status", out=False)
+    send.add_argument("arm", metavar="ARM")
+    send.add_argument("words", nargs="?", metavar="COMMAND", help="enable, disable, home, dock, withdraw, free, …")
+    touch = command("touch", "talking", "add an arm's measured joints to a CSV file, for `calibrate`", out=False)
+    touch.add_argument("arm", metavar="ARM")
+    touch.add_argument("file", type=Path, metavar="CSV")
+    touch.add_argument("--at", type=float, nargs=3, metavar=("X", "Y", "Z"), help="the point that is touched or seen")
+    for sub in (send, touch):
+        sub.add_argument("--domain", type=int, metavar="N", help="default: ROS_DOMAIN_ID")
+
+    calibrate = command("calibrate", "calibrating", "fit part of a cell to samples, and write it into the cell file", out=False)
+    calibrate.add_argument("what", choices=("tool", "port", "base", "anatomy", "camera"))
+    calibrate.add_argument("cell", type=Path, metavar="CELL")
+    calibrate.add_argument("samples", type=Path, metavar="CSV", help="from `keyhole touch`")
+    calibrate.add_argument("--arm", help="that took the samples, if the cell has several")
+    calibrate.add_argument("--name", help="of the structure or camera, if the cell has several")
+    calibrate.add_argument("--dry-run", action="store_true", help="show the result, and write nothing")
 
     score = command("score", "scoring", "score recordings, and compare them if there are several")
     score.add_argument("bags", type=Path, nargs="+", metavar="BAG", help="a run's folder, or any ROS 2 bag")

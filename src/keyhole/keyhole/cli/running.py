@@ -1,12 +1,13 @@
 """`keyhole run` and `keyhole sim`."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
 from keyhole.cell import Cell
 from keyhole.cli.output import Result, say
 from keyhole.errors import InputError
-from keyhole.loop import demo, graph, isolation, offline, starter
+from keyhole.loop import demo, graph, isolation, offline, starter, topics
 from keyhole.loop.plan import Plan, plan
 from keyhole.loop.results import BAG
 
@@ -40,11 +41,25 @@ def run(options: Namespace) -> Result:
 
 def sim(options: Namespace) -> Result:
     starter.require_ros()
-    domain = isolation.claim_domain(options.domain)
-    planned = _simulation(options, options.teleop)
-    say(f"Simulating in ROS_DOMAIN_ID={domain}, on loopback only. Ctrl-C stops it.")
-    problems = starter.run_graph(graph.nodes(planned), isolation.isolated_environment(domain))
-    return _score_graph(planned.cell, planned.out, problems)
+    return _start(_simulation(options, options.teleop), options.domain)
+
+
+def up(options: Namespace) -> Result:
+    starter.require_ros()
+    wishes = {key: getattr(options, key) for key in ("teleop", "script", "out", "enable", "rehearse")}
+    return _start(plan(options.cell, simulation=False, duration_s=options.duration, **wishes), options.domain)
+
+
+def _start(planned: Plan, domain: int | None) -> Result:
+    environment = os.environ | ({} if domain is None else {"ROS_DOMAIN_ID": str(domain)})
+    if planned.isolated:
+        environment = isolation.isolated_environment(isolation.claim_domain(domain))
+        say(f"Simulating in ROS_DOMAIN_ID={environment['ROS_DOMAIN_ID']}, on loopback only. Ctrl-C stops it.")
+    else:
+        say(f"Connecting to real arms in ROS_DOMAIN_ID={environment.get('ROS_DOMAIN_ID', 0)}. Ctrl-C stops them.")
+    if not (planned.cell.spec.lockstep or planned.enable):
+        say(f"Nothing moves until `enable` is sent on /{next(iter(planned.cell.arms))}/{topics.GUARDED_COMMAND}.")
+    return _score_graph(planned.cell, planned.out, starter.run_graph(graph.nodes(planned), environment))
 
 
 def _score_graph(cell: Cell, out: Path, problems: list[str]) -> Result:

@@ -106,7 +106,7 @@ def episode_from_bag(bag: Bag, cell: Cell) -> Episode:
                 placed[name].append((seconds(message.header.stamp), pose_from_quaternion((p.x, p.y, p.z), (o.x, o.y, o.z, o.w))))
         elif name := owner(topic, statuses):
             decoded = [bag.decode(topic, data) for data in messages]
-            requests[name] += [(seconds(m.header.stamp), m.target.x, m.target.y, m.target.z, STATES.index(m.state)) for m in decoded]
+            requests[name] += [(seconds(m.header.stamp), m.target.x, m.target.y, m.target.z, STATES.index(m.state), m.mode == "inserted") for m in decoded]
             if name == arms[0].name:
                 _note_events(episode, decoded, requests[name][: -len(decoded)][-1:])
                 timings.append((np.concatenate([m.step_times for m in decoded]), np.concatenate([m.latencies for m in decoded])))
@@ -121,8 +121,8 @@ def episode_from_bag(bag: Bag, cell: Cell) -> Episode:
         if arm.robot.has_jaw:
             jaw = jaws[arm.name].best()
             q = np.column_stack([q, np.zeros(len(q)) if jaw is None else resampled(*jaw, t_s)])
-        asked = np.array(requests[arm.name]).reshape(-1, 5)
-        episode.tracks[arm.name] = Track(t_s, q, asked[:, 0], asked[:, 1:4], asked[:, 4].astype(np.int8))
+        asked = np.array(requests[arm.name]).reshape(-1, 6)
+        episode.tracks[arm.name] = Track(t_s, q, asked[:, 0], asked[:, 1:4], asked[:, 4].astype(np.int8), asked[:, 5] == 1)
     for name in poses.values():
         if not placed[name]:
             raise InputError(f"{bag.path}: {name} moves, and the bag has no /{topics.recorded_pose(name)}")

@@ -53,7 +53,8 @@ class Score:
     arms: dict[str, ArmScore]
 
 
-def score(cell: Cell, episode: Episode, unguarded: bool = True) -> Score:
+def score(cell: Cell, episode: Episode, whole: bool = True) -> Score:
+    """Without `whole`, only what the verdict needs is measured."""
     failures = [f"fault at {t_s:.2f} s: {reason}" for t_s, reason in episode.faults]
     arms: dict[str, ArmScore] = {}
     for name, arm in cell.arms.items():
@@ -63,10 +64,10 @@ def score(cell: Cell, episode: Episode, unguarded: bool = True) -> Score:
             failures.append(f"{name}: {np.count_nonzero(~finite)} measured joint states are not finite")
             track.t_s, track.q = track.t_s[finite], track.q[finite]
         tips = exact.in_batches(lambda q: arm.robot.tip_pose(q)[:, :3, 3], track.q)  # noqa: B023
-        arms[name] = ArmScore(exact.in_batches(partial(exact.port_errors_m, arm), track.q), tips)
+        arms[name] = ArmScore(exact.in_batches(partial(exact.port_errors_m, arm), track.q) * track.in_port(), tips)
         failures += _port_failures(arm, track, arms[name].port_error_m)
     for name, rules in cell.rules.items():
-        failures += _measure_fixture(cell, episode, name, rules, arms, unguarded)
+        failures += _measure_fixture(cell, episode, name, rules, arms, whole)
     summary = {
         "version": VERSION,
         "passed": not failures,
@@ -85,7 +86,7 @@ def _port_failures(arm: Arm, track: Track, error_m: Floats) -> Iterator[str]:
     if arm.port is None:
         return
     tilts = exact.in_batches(lambda q: exact.tilts_rad(arm, q, port.axis(arm)), track.q) if arm.port.diameter else 0 * error_m
-    allowed_m = port.allowed_offset_m(arm, tilts)
+    allowed_m = port.allowed_offset_m(arm, tilts * track.in_port())
     k = int((error_m - allowed_m).argmax())
     if error_m[k] > allowed_m[k]:
         yield (
@@ -103,18 +104,20 @@ def _in_force(cell: Cell, episode: Episode, name: str, t_s: Floats) -> Indices:
 
 
 def _measure_fixture(
-    cell: Cell, episode: Episode, name: str, rules: list[Rule], results: dict[str, ArmScore], unguarded: bool
+    cell: Cell, episode: Episode, name: str, rules: list[Rule], results: dict[str, ArmScore], whole: bool
 ) -> Iterator[str]:
     for arm in cell.arms.values():
         track, result = episode.tracks[arm.name], results[arm.name]
         own, steps = [rule for rule in rules if rule.arm == arm.index], _in_force(cell, episode, name, track.t_s)
+        if cell.binds_inside_only(name):
+            steps = steps[track.in_port()[steps]]
         if not own or not len(steps):
             continue
         if name in cell.anatomy:
             wall = cell.anatomy[name].wall(arm)
             poses = partial(resampled, *episode.poses[name]) if name in episode.poses else lambda _: None
-            curve = result.clearances[name] = _clearance(arm, track, steps, wall, poses)
-            if unguarded and (ghost := _unguarded(arm, track, wall, poses)):
+            curve = result.clearances[name] = _clearance(arm, track, steps, wall, poses, whole)
+            if whole and (ghost := _unguarded(arm, track, wall, poses)):
                 result.unguarded[name] = ghost
             t_s, gaps_m = curve.t_s, curve.value_m - curve.margin_m
         else:
@@ -158,11 +161,11 @@ def _least_gaps_m(cell: Cell, episode: Episode, arm: Arm, rules: list[Rule], ste
     return least
 
 
-def _clearance(arm: Arm, track: Track, steps: Indices, wall: Wall, poses: Callable[[Floats], Any]) -> Curve:
+def _clearance(arm: Arm, track: Track, steps: Indices, wall: Wall, poses: Callable[[Floats], Any], whole: bool) -> Curve:
     def measure(chosen: Indices) -> Floats:
         return exact.clearances_m(arm, track.q[chosen], wall, poses(track.t_s[chosen]))
 
-    if len(steps) <= EVERY_STEP_UP_TO or isinstance(wall.shape, Plane | Capsule):
+    if len(steps) <= (EVERY_STEP_UP_TO if whole else 1) or isinstance(wall.shape, Plane | Capsule):
         return Curve(track.t_s[steps], exact.in_batches(measure, steps), wall.margin_m)
 
     def axes(chosen: Indices) -> Floats:

@@ -25,12 +25,13 @@ from keyhole.geometry.labels import Voxels
 from keyhole.geometry.poses import Floats, moved, pose
 from keyhole.geometry.shapes import Mesh
 from keyhole.geometry.tree import nearest_triangle
-from keyhole.geometry.vectors import ZERO, Vec, along, clip, dot, put_row, row, scale, unit, vec
+from keyhole.geometry.vectors import ZERO, Vec, along, clip, dot, norm, put_row, row, scale, sub, unit, vec
 
 VERSION = 1
 MAX_MESH_NODES = 12_000_000
 MAX_REFINED_NODES = 40_000_000
-BEYOND_MARGIN_M = 0.025  # how far past the margin a mesh's field is exact; farther out it is capped
+BEYOND_MARGIN_M = 0.009  # how far past the margin a mesh's nodes are exact; farther out they are lower bounds
+BLOCK = 3
 
 GRID = record(address=int, shape=(int, 3), spacing=3, shrink=float)
 _value_at = reader_of(record(squared=np.float32))
@@ -130,14 +131,20 @@ def _cached(
 
 
 @kernel
-def _bake(nodes: int, triangles: int, origin: Array, spacing: float, cap: float, squared: Array) -> None:
-    for i in range(squared.shape[0]):
-        for j in range(squared.shape[1]):
-            distance = cap
-            for k in range(squared.shape[2]):
-                point = along(vec(origin), (float(i), float(j), float(k)), spacing)
-                distance = nearest_triangle(nodes, triangles, point, ZERO, min(cap, distance + spacing))[0]
-                squared[i, j, k] = distance * distance
+def _bake(nodes: int, triangles: int, origin: Array, spacing: float, exact: float, squared: Array) -> None:
+    blocks = [(size + BLOCK - 1) // BLOCK for size in squared.shape]
+    for bi, bj, bk in np.ndindex(blocks[0], blocks[1], blocks[2]):
+        centre = along(vec(origin), (BLOCK * bi + 1.0, BLOCK * bj + 1.0, BLOCK * bk + 1.0), spacing)
+        there = nearest_triangle(nodes, triangles, centre, ZERO, 3.0 * exact)[0]
+        for i in range(BLOCK * bi, min(BLOCK * (bi + 1), squared.shape[0])):
+            for j in range(BLOCK * bj, min(BLOCK * (bj + 1), squared.shape[1])):
+                for k in range(BLOCK * bk, min(BLOCK * (bk + 1), squared.shape[2])):
+                    point = along(vec(origin), (float(i), float(j), float(k)), spacing)
+                    apart = norm(sub(point, centre))
+                    distance = there - apart  # a distance changes by no more than the point moves
+                    if distance < exact:
+                        distance = nearest_triangle(nodes, triangles, point, ZERO, there + apart)[0]
+                    squared[i, j, k] = distance * distance
 
 
 @small

@@ -69,6 +69,7 @@ def _reset(core: Record) -> None:
     for j in range(core.variables):
         joint = core.joints[j]
         core.next_q[j] = core.brake.q[j] = core.q[j]
+        core.brake.drop = 1.0
         core.v[j] = core.next_v[j] = core.brake.v[j] = core.brake.bend[j] = joint.trim = joint.trim_speed = 0.0
         joint.lower, joint.upper = -math.inf, math.inf
     place(core.frames, 1, core.arms[core.arm_count - 1].end_frame, core.q, core.poses)

@@ -14,6 +14,7 @@ from keyhole.compiled import is_cached
 from keyhole.errors import InputError, unknown
 from keyhole.fixtures.rules import Custom
 from keyhole.geometry.poses import Floats
+from keyhole.robots.stopping import StopPlan
 from keyhole.guard import cycle, records
 from keyhole.guard.arguments import PerArm, copy_per_arm, numbers
 from keyhole.guard.custom import CustomWall
@@ -25,6 +26,7 @@ from keyhole.guard.result import Step
 from keyhole.guard.sensing import MAX_ERROR_M, STALE_S
 from keyhole.guard.solvers import other_solver
 
+MODES = ("inserted", "outside", "entering", "withdrawing")
 RESUME_WITHIN_RAD = 0.005  # an arm this near its last command continues from it, so that nothing steps
 
 _REASONS = {
@@ -62,6 +64,9 @@ class Guard:
         self._started = self._enabling = self._plain = False
         self._code, self._stop_reason, self._steps_before = AT_REST, "", 0
         self.fixture_set: str | None = None
+        self.modes = dict.fromkeys(cell.arms, "inserted")
+        self._brake = self._core["brake"]
+        self._outputs = np.concatenate([arm["first"] + np.arange(arm["joints"]) for arm in self._core["arms"][: self._arms]])
         self._activate(cell.first_set)
         # Load the compiled code now, so that no control cycle waits for it.
         if not cycle.run.signatures and not is_cached(cycle.run):
@@ -182,6 +187,11 @@ class Guard:
         """End a fault, at the first step that finds the arms at rest. They hold until the next target."""
         self._enabling, self._plain = self.fault is not None, False
 
+    def rest_at(self, q: ArrayLike, jaws: ArrayLike | None = None) -> None:
+        """End any fault and start from rest at `q`, for arms that have had no commands since they came to rest."""
+        self.reset(q, jaws)
+        self._core["fault"], self._enabling = records.HEALTHY, False
+
     def _resume(self, measured: Floats) -> None:
         self._enabling = False
         if np.isfinite(measured).all():
@@ -243,9 +253,39 @@ class Guard:
         """Switch to one of the cell's `sets`. A wall that the arm is already in lets it out, but no deeper."""
         self._activate(fixture_set)
 
+    def set_mode(self, arm: str, mode: str) -> None:
+        """With the arms at rest: hold an arm in its port, free it from the port, or let it only slide along its shaft.
+
+        Outside the patient, and on the way in or out, only anatomy, the table and the arms themselves bind it.
+        """
+        if arm not in self.cell.arms or mode not in MODES:
+            raise InputError(unknown("arm", arm, self.cell.arms) if mode in MODES else unknown("mode", mode, MODES))
+        if not self._code & AT_REST:
+            raise InputError("a mode can change only with the arms at rest")
+        one, core = self.cell.arms[arm], self._core
+        point = None if one.port is None or mode == "outside" else np.array(one.port.xyz)
+        if straight := mode in ("entering", "withdrawing"):
+            # A pivot far behind the tip stays well apart from it, as the real port would not.
+            base, end = core["bodies"]["committed"][core["arms"]["shaft"][one.index]]
+            point = point if one.robot.sheet.remote_centre else base + 0.2 * (base - end) / np.linalg.norm(base - end)
+        self._layout.pivot(one, point, straight)
+        self.modes[arm] = mode
+        core["withdrawing"], core["resurvey"] = "withdrawing" in self.modes.values(), True
+        self._activate(self.fixture_set)
+
+    def stop_plan(self) -> StopPlan:
+        """The checked stop that follows the last command. Whatever drives an arm can run it if no more come."""
+        brake, index = self._brake, self._outputs
+        bend = brake["bend"][index]
+        speed = max(0.0, 1.0 - float(brake["steps"] * brake["drop"]))
+        return StopPlan(self._command.copy(), brake["v"][index] + bend * brake["s"], bend, speed, float(brake["drop"]))
+
     def _activate(self, fixture_set: str | None) -> None:
         layout, names = self._layout, self.cell.active(fixture_set)
         pairs, active = layout.pairs, np.isin(layout.pair_names, names)
+        out = [self.cell.arms[arm].index for arm, mode in self.modes.items() if mode != "inserted"]
+        inside_only = [name for name in names if self.cell.binds_inside_only(name)]
+        active &= ~(np.isin(self._core["bodies"]["arm"][pairs["body"]], out) & np.isin(layout.pair_names, inside_only))
         fresh = active & ~pairs["active"]
         pairs["fresh"] |= fresh
         pairs["bound"][fresh], pairs["floor"][fresh] = -math.inf, pairs["margin"][fresh]
@@ -255,11 +295,11 @@ class Guard:
         guides = self._core["arms"]["guide"]
         guides["count"] = 0
         for rule, waypoints in (guide for name in names for guide in layout.guides.get(name, [])):
-            guides[rule.arm] = (waypoints.ctypes.data, len(waypoints), rule.stiffness, 0.0, False)
+            guides[rule.arm] = (waypoints.ctypes.data, len(waypoints) * (rule.arm not in out), rule.stiffness, 0.0, False)
         self._customs = {
             rule: self._customs.get(rule) or CustomWall(layout, rule)
             for name in names
             for rule in self.cell.rules[name]
-            if isinstance(rule, Custom)
+            if isinstance(rule, Custom) and rule.arm not in out
         }
         self.fixture_set, self._plain = fixture_set, False

@@ -92,10 +92,10 @@ class Layout:
             "tip_in_frame": tip_point,
             "tip_axes_in_frame": tip.in_frame[:3, :3].T,
             "across_in_frame": z_along(shaft.b - shaft.a)[:3, :2].T,
-            "turns_freely": robot.wristed or arm.port is None,
             "tip_speed": arm.tip_speed_m_per_s,
             "settle_s": max(0.015 if arm.ideal else 0.05, 4 * self.cell.period_s),
             "reaction_s": 0.15 if arm.ideal else 0.5,
+            "delay_s": 0.02 if self.cell.spec.lockstep else 0.1,
             "allowance": allowance_m(arm),
             "load_rows": 0 if arm.ideal else 3,
             "port_budget": 1.0,
@@ -106,9 +106,6 @@ class Layout:
             fields |= {"load_rows": records.LOAD_ROWS, "port_budget": 0.7 * max(tightest_m - FRICTION_ERROR_M, 3e-5)}
         if arm.port is not None:
             fields |= {
-                "has_port": True,
-                "port_rows": 0 if robot.sheet.remote_centre else 2,
-                "port": arm.port.xyz,
                 "port_axis": port.axis(arm),
                 "port_tolerance": arm.port.tolerance,
                 "port_share": 0.09 if arm.ideal else 0.12,
@@ -117,6 +114,15 @@ class Layout:
             }
         for key, value in fields.items():
             core["arms"][key][arm.index] = value
+        self.pivot(arm, None if arm.port is None else np.array(arm.port.xyz))
+
+    def pivot(self, arm: Arm, point: Floats | None, straight: bool = False) -> None:
+        """Keep an arm's shaft on a point, or on none. `straight` keeps its direction too."""
+        state, held = view(self.core["arms"], arm.index), point is not None
+        state["has_port"], state["port"], state["straight"] = held, point if held else 0, straight
+        state["port_rows"] = 2 * (held and not arm.robot.sheet.remote_centre)
+        state["turns_freely"] = arm.robot.wristed or not held
+        state["port_error"] = state["committed_port_error"] = 0
 
     def _add_rule(self, name: str, rule: Rule) -> None:
         arm = self.arms[rule.arm]

@@ -40,7 +40,8 @@ def _add_row(core: Record, lower: float, upper: float) -> None:
 @inner
 def _at_least(core: Record, lower: float, pushes: bool) -> None:
     braking = dot_over(core.qp.row, core.qp.witness, 0, core.variables)
-    core.qp.behind |= lower > braking + BEHIND_M_PER_S
+    core.qp.pushed |= pushes and lower > BEHIND_M_PER_S
+    core.qp.behind |= not pushes and lower > braking + BEHIND_M_PER_S
     _add_row(core, lower if pushes else min(lower, braking), UNBOUNDED)
 
 
@@ -81,7 +82,7 @@ def _limit_joints(core: Record, arm: Record) -> None:
         fastest = v + dt * min(joint.acceleration, a + joint.acceleration_step)
         qp.witness[j] = clip(qp.witness[j], slowest, fastest)
         # Speeding up lengthens the stop, so it waits while a row asks for more than braking gives.
-        speed = min(joint.speed, (min(arm.cap_s, arm.stop_s) if qp.was_behind else arm.cap_s) * joint.acceleration)
+        speed = min(joint.speed, (min(arm.cap_s, arm.stop_s) if qp.was_behind and not qp.pushed else arm.cap_s) * joint.acceleration)
         # One joint that nears its limit can slow faster than all of them together.
         extra = min(2.0 * abs(v - qp.witness[j]), 0.3 * joint.acceleration * dt)
         down = _speed_toward_limit(joint, core.q[j] - joint.least, core.horizon_s)
@@ -173,20 +174,27 @@ def _add_point(core: Record, body: Record, u: float, direction: Vec) -> float:
 
 
 @inner
-def _withdraw_only(core: Record, arm: Record) -> None:
-    """An instrument that is in an organ already may only go back the way it came, with its wrist still."""
+def _keep_straight(core: Record, arm: Record) -> None:
+    """The shaft only slides along itself. One that is in an organ already only goes back, with its wrist still."""
     shaft = core.bodies[arm.shaft]
     x, y = across(core, arm, core.poses)
     for u in range(1 if arm.has_port else 0, 2):
         for direction in (x, y):
             speed = -_add_point(core, shaft, float(u), direction)
             _add_row(core, speed, speed)
+    if not arm.pierced:
+        return
     _at_least(core, -_add_point(core, shaft, 1.0, cross(y, x)), False)
     qp = core.qp
     for f in range(shaft.frame + (arm.tip_frame == shaft.frame), arm.end_frame):
         j = core.frames[f].variable
         qp.lower[j] = max(qp.lower[j], min(0.0, qp.witness[j]) - 1e-9)
         qp.upper[j] = min(qp.upper[j], max(0.0, qp.witness[j]) + 1e-9)
+
+
+@small
+def _share(core: Record, body: Record, allowed: float) -> float:
+    return 0.5 * allowed if allowed > 0.0 or core.arms[body.arm].state == FOLLOWING else 0.0
 
 
 @inner
@@ -197,11 +205,10 @@ def _limit_contact(core: Record, contact: Record) -> None:
         other = core.bodies[contact.other]
         if other.arm != body.arm:
             # Each arm gets half of the gap and a row of its own, so that neither can shove the other.
-            allowed *= 0.5
-            _at_least(core, lower - allowed, False)
-            lower = 0.0
+            _at_least(core, lower - _share(core, body, allowed), _share(core, body, allowed) < 0.0)
+            lower, allowed = 0.0, _share(core, other, allowed)
         lower -= _add_point(core, other, contact.v, scale(normal, -1.0))
-    _at_least(core, lower - allowed, allowed < 0.0)
+    _at_least(core, lower - allowed, allowed < 0.0 or contact.oncoming)
 
 
 @inner
@@ -215,6 +222,7 @@ def build(core: Record) -> None:
     _find_witness(core)
     for a in range(core.arm_count):
         _limit_joints(core, core.arms[a])
+    qp.pushed = False
     for a in range(core.arm_count):
         arm = core.arms[a]
         if (core.steps + a) % POSTURE_STEPS == 0 or core.steps == 0:
@@ -226,8 +234,8 @@ def build(core: Record) -> None:
         else:
             _hold(core, arm)
         _limit_task(core, arm)
-        if arm.pierced:
-            _withdraw_only(core, arm)
+        if arm.pierced or arm.straight:
+            _keep_straight(core, arm)
     for k in range(core.contact_count):
         _limit_contact(core, core.contacts[k])
 

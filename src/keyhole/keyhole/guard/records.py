@@ -61,7 +61,7 @@ PAIR = record(
 )  # fmt: skip
 
 # The point at `u` of a body may approach along `-normal` at `allowed` m/s, relative to `v` of the other.
-CONTACT = record(body=INDEX, u=float, other=int, v=float, normal=3, allowed=float)
+CONTACT = record(body=INDEX, u=float, other=int, v=float, normal=3, allowed=float, oncoming=bool)
 
 # A place where a sweep comes near a mesh or field, in the wall's frame.
 NEAR = record(distance=float, s=float, u=float, normal=3, point=3, triangle=int, lowest=float)
@@ -78,8 +78,8 @@ ARM = record(
     first=INDEX, end=INDEX, joints=INDEX, first_output=INDEX, first_frame=INDEX, end_frame=INDEX, shaft=INDEX,
     tip_frame=INDEX, tip_in_frame=3, tip_axes_in_frame=(3, 3), across_in_frame=(2, 3),
     has_port=bool, port_rows=INDEX, port=3, port_axis=3, port_tolerance=float, port_share=float,
-    hole_diameter=float, shaft_diameter=float, turns_freely=bool,
-    tip_speed=float, settle_s=float, reaction_s=float, min_manipulability=float,
+    hole_diameter=float, shaft_diameter=float, turns_freely=bool, straight=bool,
+    tip_speed=float, settle_s=float, reaction_s=float, delay_s=float, min_manipulability=float,
     load_rows=INDEX, port_budget=float, allowance=float,
     # The request.
     state=int, silent_s=float, zero_roll=(3, 3), request=3, target=3, trend=TREND, guide=GUIDE, tracked=bool,
@@ -109,13 +109,13 @@ QP = record(
     rows=INDEX, row=VARIABLES, H=VARIABLES**2, f=VARIABLES, A=MAX_ROWS * VARIABLES, lower=_BOUNDS, upper=_BOUNDS,
     sense=(np.int32, _BOUNDS), x=VARIABLES, multipliers=_BOUNDS, solved=bool,
     witness=VARIABLES, best=VARIABLES, strict_lower=_BOUNDS, strict_upper=_BOUNDS,
-    behind=bool, was_behind=bool, rounds=int, too_tight=float, loose_enough=float, share=float, found=bool,
+    behind=bool, was_behind=bool, pushed=bool, rounds=int, too_tight=float, loose_enough=float, share=float, found=bool,
     problem=DAQP_PROBLEM, result=DAQP_RESULT, addresses=(int, 5),
 )  # fmt: skip
 
 CORE = record(
     dt=float, variables=INDEX, arm_count=INDEX, body_count=INDEX, wall_count=INDEX, pair_count=INDEX,
-    walls=int, pairs=int, moving_walls=bool,
+    walls=int, pairs=int, moving_walls=bool, withdrawing=bool,
     fault=int, culprit=int, stopping_steps=int, steps=int, slack_steps=int, rejected_steps=int, failures=int,
     accepted=bool, has_candidate=bool, horizon_s=float, resurvey=bool,
     measured=VARIABLES, tips=(MAX_ARMS, 3), quaternions=(MAX_ARMS, 4), rolls=MAX_ARMS, openings=MAX_ARMS,

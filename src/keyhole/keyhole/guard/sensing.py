@@ -12,6 +12,7 @@ from keyhole.robots.kinematics import place
 
 SILENCE_S = 0.1
 STALE_S = 0.05
+MAX_LAG_S = 0.1
 MAX_ERROR_M = 0.005
 PAD_DECAY_S = 1.0
 TRIM_GAIN_PER_S = 2.0
@@ -56,7 +57,7 @@ def read_joints(core: Record, a: int) -> None:
         # An arm that is only late is on a path that was checked.
         lag_s = -dot_over(error, core.v, first, end) / (dot_over(core.v, core.v, first, end) + 1e-12)
         for j in range(first, end):
-            error[j] += clip(lag_s, 0.0, STALE_S) * core.v[j]
+            error[j] += clip(lag_s, 0.0, MAX_LAG_S) * core.v[j]
             if abs(error[j]) > core.joints[j].max_error:
                 latch(core, records.TRACKING, a)
         at_port = port_motion(arm, error)
@@ -65,7 +66,7 @@ def read_joints(core: Record, a: int) -> None:
     arm.measured_port_error = math.sqrt(x * x + y * y)
     if arm.tracking_error > MAX_ERROR_M:
         latch(core, records.TRACKING, a)
-    if arm.measured_port_error > MAX_ERROR_M:
+    if arm.measured_port_error > MAX_ERROR_M and not arm.straight:
         latch(core, records.OFF_PORT, a)
 
 
@@ -143,7 +144,7 @@ def move_walls(core: Record) -> None:
         if not wall.moving:
             continue
         if wall.age_s > STALE_S + 1e-9:
-            if wall.active:
+            if wall.active and not core.withdrawing:  # the way out is free wherever an organ is
                 latch(core, records.STALE_POSE, w)
             continue
         wall.age_s += core.dt

@@ -13,15 +13,16 @@ from keyhole.guard.sweep import Probe, Sweep, examine, fit, into_wall, of_body, 
 BAND_M = 0.0003  # places this far beyond the margin get a row too
 STANDOFF_M = 2e-6  # rows aim this far outside the margin, and push back only from inside it
 PIERCED_M = 0.0003  # an axis this near a surface gets no useful normal from it
-MOVING_STANDOFF_M, MOVING_STANDOFF_S = 0.0002, 0.02  # cover a pose's age and its changes of speed
+MOVING_STANDOFF_M = 0.0002  # with the arm's `delay_s`, covers a pose's age and its changes of speed
 
 
 @inner
-def add_contact(core: Record, body: int, u: float, other: int, v: float, normal: Vec, allowed: float) -> None:
+def add_contact(core: Record, body: int, u: float, other: int, v: float, normal: Vec, allowed: float, oncoming: float) -> None:
     # Past the limit a place only loses its row. The check still covers it.
     if core.contact_count < MAX_CONTACTS:
         contact = core.contacts[core.contact_count]
-        contact.body, contact.u, contact.other, contact.v, contact.allowed = body, u, other, v, allowed
+        contact.body, contact.u, contact.other, contact.v, contact.allowed = body, u, other, v, allowed - oncoming
+        contact.oncoming = oncoming > 0.0
         put_vec(contact.normal, normal)
         core.contact_count += 1
 
@@ -48,12 +49,12 @@ def _contact(core: Record, pair: Record, mine: Sweep, other: Sweep, found: Probe
     if wall.moving:
         lever = sub(between(row(body.sweep, 0), row(body.sweep, 1), u), vec(wall.origin))
         oncoming = max(0.0, dot(normal, add(vec(wall.velocity), cross(vec(wall.spin), lever))))
-        gap -= MOVING_STANDOFF_M + MOVING_STANDOFF_S * oncoming
-        horizon_s = max(horizon_s, core.arms[body.arm].reaction_s)
+        gap -= MOVING_STANDOFF_M + core.arms[body.arm].delay_s * oncoming
+        horizon_s += core.arms[body.arm].reaction_s * (gap > 0.0)
     # Measured error keeps the arm from coming closer, but pushes it nowhere, so that rest stays feasible.
     gap = gap if gap < 0.0 else max(0.0, gap - STANDOFF_M - _pad(core, pair))
     gap = min(0.0, gap + STANDOFF_M) if gap < 0.0 and pair.aim < pair.margin else gap
-    add_contact(core, pair.body, u, pair.other, v, normal, gap / horizon_s - oncoming)
+    add_contact(core, pair.body, u, pair.other, v, normal, gap / horizon_s, oncoming)
 
 
 @inner
@@ -103,7 +104,9 @@ def survey(core: Record) -> bool:
         pair.bound -= moved
         reach = pair.margin + band
         if wall.moving:
-            reach += MOVING_STANDOFF_M + wall.speed * (core.horizon_s + core.arms[body.arm].reaction_s + MOVING_STANDOFF_S)
+            reaction_s = core.arms[body.arm].reaction_s + core.arms[body.arm].delay_s
+            reach += MOVING_STANDOFF_M + wall.speed * (core.horizon_s + reaction_s)
+            reach += min(travel / core.horizon_s, core.arms[body.arm].tip_speed) * reaction_s * min(1.0, wall.speed / 0.02)
             pair.floor -= wall.shift
         pair.least = pair.bound - travel
         if pair.least > reach or not pair.active:

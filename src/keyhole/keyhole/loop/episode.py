@@ -25,6 +25,13 @@ class Track:
     request_t_s: Floats
     targets: Floats  # NaN where there was none
     states: NDArray[np.int8]  # indices into `keyhole.guard.result.STATES`
+    inserted: NDArray[np.bool_] | None = None  # for each request; None is always
+
+    def in_port(self) -> NDArray[np.bool_]:
+        """For each joint sample, whether the instrument was meant to be in its port."""
+        if self.inserted is None or not len(self.inserted):
+            return np.ones(len(self.t_s), bool)
+        return np.interp(self.t_s, self.request_t_s, self.inserted) == 1
 
 
 @dataclass

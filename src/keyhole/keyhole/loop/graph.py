@@ -20,13 +20,18 @@ class Node:
 
 
 def nodes(run: Plan) -> list[Node]:
-    common, scripted = {"cell": str(run.cell_path)}, run.duration_s is not None
-    graph = [
-        Node("controller", common),
-        Node("simulator", common | {"scripted": scripted}),
-        Node("recorder", common | {"out": str(run.out.absolute())}),
-        Node("scene", common),
-    ]
+    spec, common, scripted = run.cell.spec, {"cell": str(run.cell_path)}, run.duration_s is not None
+    graph = [Node("controller", common | {"enable": run.enable})]
+    if any(arm.simulated for arm in spec.arms.values()) or any(s.moving and s.moving.breathing for s in spec.anatomy.values()):
+        graph.append(Node("simulator", common | {"scripted": scripted}))
+    for name, arm in spec.arms.items():
+        if arm.backend in ("franka", "ros2_control"):
+            graph.append(Node(arm.backend, common | {"arm": name}))
+    for name in spec.masters:
+        graph += [Node(executable, common | {"arm": name}) for executable in ("master", "force_watchdog")]
+    if run.rehearse:
+        graph.append(Node("dvrk_simulator", common | {"homed": run.enable}))
+    graph += [Node("recorder", common | {"out": str(run.out.absolute())}), Node("scene", common)]
     if run.duration_s is not None:
         source = {"script": str(run.script_path.absolute())} if run.script_path else {}
         graph.append(Node("script", common | source | {"duration": float(run.duration_s)}))

@@ -27,6 +27,8 @@ class Finished(Exception):
 
 
 def require_simulated(cell: Cell) -> None:
+    if cell.spec.masters:
+        raise InputError(f"{cell.path}: masters: an MTM is real, and a simulation never connects to one; use `keyhole up`")
     for arm in cell.arms.values():
         if not arm.spec.simulated:
             raise InputError(

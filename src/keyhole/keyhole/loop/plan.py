@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from keyhole.arms import franka
 from keyhole.cell import Cell
 from keyhole.errors import InputError
 from keyhole.guard import Guard
@@ -21,11 +22,13 @@ class Plan:
     script_path: Path | None
     script: Script | None
     duration_s: float | None  # None if it stays up for an operator
+    enable: bool = False  # whether real arms are enabled without an operator
+    rehearse: bool = False  # whether a simulated dVRK stands in for the real one
 
     @property
-    def lockstep(self) -> bool:
-        """Whether the simulator owns time. With any real part, the wall clock does."""
-        return all(arm.spec.simulated for arm in self.cell.arms.values())
+    def isolated(self) -> bool:
+        """Whether nothing in it is real, so that it gets a private domain."""
+        return self.rehearse or self.cell.spec.lockstep
 
     @property
     def cell_path(self) -> Path:
@@ -40,10 +43,17 @@ def plan(
     script: Path | None = None,
     duration_s: float | None = None,
     out: Path | None = None,
+    enable: bool = False,
+    rehearse: bool = False,
 ) -> Plan:
     cell = cell if isinstance(cell, Cell) else Cell.load(cell)
-    if simulation:
+    if simulation and not rehearse:
         offline.require_simulated(cell)
+    for arm in cell.arms.values():
+        if rehearse and not arm.spec.simulated and arm.spec.backend != "dvrk":
+            raise InputError(f"{cell.path}: arms.{arm.name}.backend: only a dVRK can be rehearsed; use `backend: mujoco`")
+        if arm.spec.backend == "franka":
+            franka.require_binding(arm)
     if teleop and script:
         raise InputError("a run has an operator (teleop) or a script, not both")
     path = None if teleop else script or cell.spec.script
@@ -53,7 +63,7 @@ def plan(
     if duration_s is not None:
         offline.step_count(cell, duration_s)
     Guard(cell)  # the compiled code is built once here, not in every node
-    run = Plan(cell, new_folder(out), path, loaded, duration_s)
+    run = Plan(cell, new_folder(out), path, loaded, duration_s, enable, rehearse)
     # The nodes read what was checked here, whatever happens to the user's file meanwhile.
     run.cell_path.write_text(yaml_text(cell.as_dict()), encoding="utf-8")
     return run

@@ -6,7 +6,10 @@ from keyhole.spec.values import WORLD as WORLD
 
 MEASURED_JS, SERVO_JP, MEASURED_CP = "measured_js", "servo_jp", "measured_cp"
 JAW_MEASURED_JS, JAW_SERVO_JP = "jaw/measured_js", "jaw/servo_jp"
-OPERATING_STATE, STATE_COMMAND = "operating_state", "state_command"
+OPERATING_STATE, STATE_COMMAND, ERROR = "operating_state", "state_command", "error"
+SERVO_WITH_STOP = "servo_with_stop"  # servo_jp again, with the checked stop that follows it
+
+MTM_FORCE = "body/servo_cf"
 
 GUARDED_CP, GUARDED_TIP, GUARDED_CV = "guarded/servo_cp", "guarded/servo_tip", "guarded/servo_cv"
 GUARDED_JAW, GUARDED_COMMAND = "guarded/jaw/servo_jp", "guarded/state_command"

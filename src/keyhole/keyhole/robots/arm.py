@@ -43,7 +43,7 @@ class Arm:
             self.port = PortSpec(xyz=tuple(self.base[:3, 3]))
         elif self.spec.base is None or "xyz" not in self.spec.base.model_fields_set:
             self.base[:3, 3] = self.port.xyz
-            self.robot = Robot(self.spec.robot, None, self.base, self.spec.flange)
+            self.robot = Robot(self.spec.robot, self.spec.tool, self.base, self.spec.flange)
         elif (apart_m := np.linalg.norm(self.base[:3, 3] - self.port.xyz)) > self.port.tolerance / 5:
             raise InputError(
                 f"port: is {apart_m * 1e3:.2f} mm from base.xyz, which on a PSM is the remote centre; "
@@ -54,7 +54,7 @@ class Arm:
         start, robot = self.spec.start, self.robot
         if start is not None and start.joints is not None:
             return self._given_joints(np.array(start.joints))
-        if start is None and (self.port is None or robot.sheet.remote_centre or not self.spec.simulated):
+        if not self.spec.simulated or (start is None and (self.port is None or robot.sheet.remote_centre)):
             return robot.home.copy()
         if self.port is None:
             assert start is not None

@@ -2,6 +2,7 @@
 
 import xml.etree.ElementTree as ET
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +70,9 @@ class Robot:
         self.urdf = urdf.read_urdf(self.path)
         base = np.eye(4) if base is None else base
         if self.sheet.own_instrument and tool is not None:
-            raise InputError(f"{name} carries its own instrument; leave `tool` out")
+            if tool.model_fields_set != {"jaw_length"} or tool.jaw_length is None:
+                raise InputError(f"{name} carries its own instrument; `tool` can give only its jaw_length")
+            urdf.set_jaw_length(self.urdf, tool.jaw_length)
         try:
             self.flange = _flange(Chain(self.urdf, base), flange or self.sheet.flange)
             if not self.sheet.own_instrument:
@@ -145,6 +148,7 @@ def _point_inertia(mass: float, point: Floats) -> Floats:
     return mass * (point @ point * np.eye(3) - np.outer(point, point))
 
 
+@cache
 def _find(name: str) -> tuple[Path, Datasheet]:
     shipped = {path.stem: path for path in sorted(folders.shipped("config/robots").glob("*.yaml"))}
     if sheet := shipped.get(name):

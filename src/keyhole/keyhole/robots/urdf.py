@@ -95,12 +95,14 @@ def add_joint(robot: ET.Element, name: str, parent: str, child: str, xyz: Sequen
 
 def add_tool(robot: ET.Element, flange: str, tool: ToolSpec) -> None:
     """Hang a straight instrument on the flange, with the link names that the PSM's has."""
-    shaft_m = tool.length - (tool.jaw_length or 0)
+    length_m = math.hypot(*tool.offset, tool.length)
+    shaft_m = length_m - (tool.jaw_length or 0)
     # The drive sits at the flange, so the centre of mass is well up the shaft.
-    _add_rod(robot, SHAFT_LINK, shaft_m, tool.radius, tool.mass, centre_m=shaft_m / 4)
-    add_joint(robot, "shaft", flange, SHAFT_LINK, (0, 0, 0))
+    _add_rod(robot, SHAFT_LINK, shaft_m, tool.radius, tool.mass, (tool.centre_of_mass or (0, 0, shaft_m / 4))[2])
+    lean = f"{-math.asin(tool.offset[1] / length_m)} {math.atan2(tool.offset[0], tool.length)} 0"
+    add_joint(robot, "shaft", flange, SHAFT_LINK, (0, 0, 0)).findall("origin")[0].set("rpy", lean)
     ET.SubElement(robot, "link", name=TIP_LINK)
-    add_joint(robot, "tip", SHAFT_LINK, TIP_LINK, (0, 0, tool.length))
+    add_joint(robot, "tip", SHAFT_LINK, TIP_LINK, (0, 0, length_m))
     if tool.jaw_length is None:
         return
     for name, share in ((JAW, 1.0), ("jaw_1", 0.5), ("jaw_2", -0.5)):
@@ -114,6 +116,14 @@ def add_tool(robot: ET.Element, flange: str, tool: ToolSpec) -> None:
             link.remove(link.findall("collision")[0])
         else:
             ET.SubElement(joint, "mimic", joint=JAW, multiplier=str(share))
+
+
+def set_jaw_length(robot: ET.Element, length_m: float) -> None:
+    """Fit a PSM with longer or shorter jaws on the same wrist."""
+    robot.findall("joint[@name='tip']/origin")[0].set("xyz", f"0 0 {length_m}")
+    for name in ("jaw_1_link", "jaw_2_link"):
+        robot.findall(f"link[@name='{name}']/collision/origin")[0].set("xyz", f"0 0 {length_m / 2}")
+        robot.findall(f"link[@name='{name}']/collision/geometry/cylinder")[0].set("length", str(length_m))
 
 
 def _add_rod(robot: ET.Element, name: str, length: float, radius: float, mass: float, centre_m: float) -> ET.Element:

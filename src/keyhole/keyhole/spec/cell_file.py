@@ -9,6 +9,7 @@ from keyhole import folders
 from keyhole.errors import unknown
 from keyhole.spec.reading import check, read_yaml
 from keyhole.spec.values import (
+    Angles,
     AnyCase,
     Direction,
     File,
@@ -30,6 +31,8 @@ MAX_STRUCTURES = 64
 SIMULATED_BACKENDS = ("ideal", "mujoco")
 
 Positive = Annotated[Number, Field(gt=0)]
+Offset = Annotated[Number, Field(ge=-0.02, le=0.02)]
+Topic = Annotated[str, Field(pattern=r"^/?[A-Za-z]\w*(/[A-Za-z]\w*)*$")]
 
 
 class ToolSpec(Section):
@@ -39,6 +42,8 @@ class ToolSpec(Section):
     radius: Annotated[Number, Field(ge=0.0005, le=0.05)] = 0.0025
     mass: Annotated[Number, Field(gt=0, le=3)] = 0.2
     jaw_length: Annotated[Number, Field(ge=0.002, le=0.05)] | None = None
+    offset: tuple[Offset, Offset] = (0.0, 0.0)
+    centre_of_mass: Point | None = None
     jaw_opening: Annotated[Number, Field(gt=0, le=2)] = 1.0
 
     @model_validator(mode="after")
@@ -92,6 +97,19 @@ class LimitsSpec(Section):
     joint_jerk: Annotated[Number, Field(ge=20)] | None = None
 
 
+class CollisionSpec(Section):
+    """A Franka's reflex thresholds, for every axis [N] and every joint [N·m]."""
+
+    force: Annotated[Number, Field(ge=1, le=100)] = 15.0
+    torque: Annotated[Number, Field(ge=1, le=50)] = 10.0
+
+
+class Ros2ControlSpec(Section):
+    controller: Topic = "arm_controller"
+    joint_states: Topic = "joint_states"
+    prefix: str | None = None  # before each joint's name there; by default the arm's name and an underscore
+
+
 def _robot(name: str, info: ValidationInfo) -> str:
     """A shipped robot's name, or the whole path of a URDF file."""
     return str(beside_the_file(Path(name), info)) if Path(name).suffix else name.strip().lower()
@@ -102,6 +120,8 @@ class ArmSpec(Section):
     flange: str | None = None
     backend: Annotated[Literal["mujoco", "ideal", "franka", "dvrk", "ros2_control"], AnyCase] = "mujoco"
     address: str | None = None
+    collision: CollisionSpec = Field(default_factory=CollisionSpec)
+    ros2_control: Ros2ControlSpec = Field(default_factory=Ros2ControlSpec)
     base: PoseSpec | None = None
     tool: Annotated[ToolSpec, BeforeValidator(_named_tool)] | None = None
     port: PortSpec | None = None
@@ -111,6 +131,34 @@ class ArmSpec(Section):
     @property
     def simulated(self) -> bool:
         return self.backend in SIMULATED_BACKENDS
+
+    @model_validator(mode="after")
+    def _backend_fits(self) -> Self:
+        robots = {"franka": ("fr3", "panda"), "dvrk": ("psm_classic", "psm_si")}.get(self.backend)
+        if robots and self.robot not in robots:
+            raise ValueError(f"backend: {self.backend} drives {' and '.join(robots)}, not {self.robot}")
+        if self.backend == "franka" and not self.address:
+            raise ValueError("backend: franka needs the robot's `address`")
+        return self
+
+
+class MasterSpec(Section):
+    """A dVRK MTM, whose name is this section's key. `rpy` turns its frame into world."""
+
+    arm: str
+    scale: Annotated[Number, Field(ge=0.02, le=1)] = 0.2
+    rpy: Angles = (0.0, 0.0, 0.0)
+    max_force: Annotated[Number, Field(ge=0, le=4)] = 2.0
+    # The dVRK's names in 2.4, then in 2.3.
+    clutch: list[Topic] = ["console/clutch", "footpedals/clutch"]
+    operator_present: list[Topic] = ["console/operator_present", "footpedals/coag"]
+
+
+class CameraSpec(Section):
+    """`pose` places the optical frame in world, or in the flange of `arm` if it rides on one."""
+
+    pose: PoseSpec = Field(default_factory=PoseSpec)
+    arm: str | None = None
 
 
 class SphereSpec(Section):
@@ -158,7 +206,7 @@ class BreathingSpec(Section):
 class MovingSpec(Section):
     """Where a moving structure's pose comes from."""
 
-    topic: Annotated[str, Field(pattern=r"^/?[A-Za-z]\w*(/[A-Za-z]\w*)*$")] | None = None
+    topic: Topic | None = None
     frame: Annotated[str, Field(min_length=1)] | None = None
     breathing: BreathingSpec | None = None
 
@@ -220,6 +268,8 @@ class CellSpec(Section):
     # Each entry is checked by the fixture type that it names.
     fixtures: Annotated[dict[Name, dict[str, Any]], Field(max_length=MAX_STRUCTURES)] = {}
     sets: Annotated[dict[Name, list[str]], Field(max_length=MAX_STRUCTURES)] = {}
+    masters: Annotated[dict[Name, MasterSpec], Field(max_length=MAX_ARMS)] = {}
+    cameras: Annotated[dict[Name, CameraSpec], Field(max_length=MAX_ARMS)] = {}
     feedback: FeedbackSpec = Field(default_factory=FeedbackSpec)
 
     @field_validator("version")
@@ -232,16 +282,24 @@ class CellSpec(Section):
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
         names = [*self.anatomy, *self.fixtures]
-        for group in (names, list(self.arms)):
+        for group in (names, [*self.arms, *self.masters]):
             folded = [name.lower() for name in group]
             for name in group:
                 if folded.count(name.lower()) > 1:
                     raise ValueError(f"the name {name!r} is used twice")
+        for name, part in (*self.masters.items(), *self.cameras.items()):
+            if part.arm is not None and part.arm not in self.arms:
+                raise ValueError(f"{name}.arm: {unknown('arm', part.arm, self.arms)}")
         for set_name, members in self.sets.items():
             for member in members:
                 if member not in names:
                     raise ValueError(f"sets.{set_name}: {unknown('fixture', member, names)}")
         return self
+
+    @property
+    def lockstep(self) -> bool:
+        """Whether the simulator owns time. With any real part, the wall clock does."""
+        return not self.masters and all(arm.simulated for arm in self.arms.values())
 
     @classmethod
     def load(cls, path: Path) -> "CellSpec":

@@ -62,6 +62,7 @@ Size = Annotated[Number, Field(gt=0, le=5)]
 Margin = Annotated[Number, Field(ge=0, le=0.1)]
 Radians = Annotated[Number, Field(ge=-6.2832, le=6.2832)]
 Point = Annotated[tuple[Metres, Metres, Metres], BeforeValidator(_three)]
+Angles = Annotated[tuple[Radians, Radians, Radians], BeforeValidator(_three)]
 Direction = Annotated[tuple[Number, Number, Number], BeforeValidator(_three), AfterValidator(_unit)]
 Units = Annotated[Literal["m", "cm", "mm"], AnyCase]
 File = Annotated[Path, AfterValidator(beside_the_file)]
@@ -97,4 +98,4 @@ class PoseSpec(Section):
     """A translation [m] and fixed-axis roll, pitch and yaw [rad], as in URDF."""
 
     xyz: Point = (0.0, 0.0, 0.0)
-    rpy: Annotated[tuple[Radians, Radians, Radians], BeforeValidator(_three)] = (0.0, 0.0, 0.0)
+    rpy: Angles = (0.0, 0.0, 0.0)

@@ -16,7 +16,7 @@ from keyhole.loop import offline
 from keyhole.trials.hostile import FAULTS, Hostile
 from keyhole.trials.scenes import SHIPPED_SHAPES, random_cell
 
-ATTACK_S, MAX_RETREAT_S = 3.0, 30.0
+ATTACK_S, MAX_RETREAT_S = 2.5, 30.0
 GOAL_WITHIN_M = 0.0005
 IDEAL_ALLOWANCE_M = 0.00005  # under the margin, and off the port's centre
 
@@ -40,15 +40,16 @@ def episode(seed: int, shapes: Sequence[dict[str, Any]] = SHIPPED_SHAPES, solver
     hostile = Hostile(cell, random, ATTACK_S, injected)
 
     def operator(k: int, guard: Guard, q: Floats) -> tuple[Step, Any]:
+        stopped = k > hostile.fault_step and k % 10 == 0 and guard.fault
         step, tips = hostile(k, guard, q)
         arrived = k > hostile.attack_steps and k % 50 == 0 and np.abs(cell.tips(q) - hostile.goal).max() < GOAL_WITHIN_M / 4
-        if arrived or (k > hostile.fault_step and step.at_rest and guard.fault):
+        if arrived or (stopped and step.at_rest):
             raise offline.Finished
         return step, tips
 
     run = offline.run(cell, operator, offline.step_count(cell, ATTACK_S + MAX_RETREAT_S))
     faults, run.faults = run.faults, []
-    summary = score(cell, run, unguarded=False).summary
+    summary = score(cell, run, whole=False).summary
     problems = [*summary["failures"], *_broken_limits(cell, np.array([cell.start] * 3 + hostile.commands))]
     ideal = all(arm.ideal for arm in cell.arms.values())
     gap_m = min(s["min_clearance"] - s["margin"] for arm in summary["arms"].values() for s in arm["anatomy"].values())

@@ -25,7 +25,6 @@ WHOLE = QoSProfile(depth=20_000)
 FROM_ANYONE = QoSProfile(depth=20_000, reliability=ReliabilityPolicy.BEST_EFFORT)
 LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 NAP_S = 0.02  # waking for every message would take the control loop's core a thousand times a second
-QUIET_S, MAX_LINGER_S = 0.4, 8.0
 
 
 def recorded(spec: CellSpec) -> list[tuple[str, Any, QoSProfile]]:
@@ -53,31 +52,31 @@ class RecorderNode(Process):
     def __init__(self) -> None:
         super().__init__("recorder")
         spec = CellSpec.load(self.cell_path)
+        self._lockstep = spec.lockstep
         self._out = Path(self.parameter("out", "", "The folder for the bag."))
         self._score = self.parameter("score", False, "Whether to score the bag at the end, as `keyhole score` does.")
         wanted = [(self.resolve_topic_name(name), kind, qos) for name, kind, qos in recorded(spec)]
         self._bag = BagWriter(self._out / BAG, [Topic(name, *describe(kind), qos is LATCHED) for name, kind, qos in wanted], spec)
-        self._status_s = 0.0
+        self._running = False
         for name, kind, qos in wanted:
             self.listen(kind, name, partial(self._on_message, name), qos, info=True, raw=True)
 
     def _on_message(self, topic: str, data: bytes, info: dict[str, Any]) -> None:
         self._bag.write(topic, info["received_timestamp"] or time.time_ns(), data)
-        if topic.endswith(topics.STATUS):
-            self._status_s = time.monotonic()
+        self._running |= topic.endswith(topics.STATUS)
 
-    def _record(self) -> None:
+    def _record(self) -> bool:
+        """Returns whether the controller is still running."""
+        self._running = False
         time.sleep(NAP_S)
         self.wait(0)
         self._bag.flush_if_due()
+        return self._running
 
     def run(self) -> int:
-        while not self.stopping:
-            self._record()
-        # The stop is part of the run, and lasts until the controller has gone.
-        began_s = time.monotonic()
-        while (now_s := time.monotonic()) - max(self._status_s, began_s) < QUIET_S and now_s - began_s < MAX_LINGER_S:
-            self._record()
+        # The stop is part of the run, and lasts a little longer than the controller.
+        while not self.done(self._record(), linger_s=0.3 if self._lockstep else 1.2):
+            pass
         self._bag.close()
         if not self._score:
             return 0

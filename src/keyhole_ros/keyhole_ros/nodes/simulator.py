@@ -1,80 +1,90 @@
-"""The simulated arms, and the clock. Time moves on only when the controller has answered."""
+"""The simulated arms and organs. Alone they own time, which moves on only when the controller has answered."""
 
 import time
 from functools import partial
 
 import numpy as np
-from crtk_msgs.msg import OperatingState, StringStamped
 from geometry_msgs.msg import PoseStamped
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 
+from keyhole.arms.follower import Follower
 from keyhole.arms.simulated import simulate
 from keyhole.cell import Cell
+from keyhole.guard.sensing import STALE_S
 from keyhole.loop import topics
 from keyhole.robots.arm import Arm
+from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages, runtime
-from keyhole_ros.runtime import LATCHED, RELIABLE, Every, Process, QoSProfile
+from keyhole_ros.driver import RECORDED, Driver
+from keyhole_ros.runtime import RELIABLE, Every, Process, wall_ns
 
-SLOW_TOPICS_S = 0.01  # /clock, measured_cp and organs' poses
+SLOW_TOPICS_S = 0.01  # /clock and organs' poses
 SCRIPT_LEAD_NS = 25_000_000  # how far time may run ahead of the script's last target
 RESEND_S = 0.1
 GONE_S = 1.0
 CATCH_UP = 0.85  # of a period: the least time between two steps
-RECORDED = QoSProfile(depth=2000)
 
 
-class SimulatedArmTopics:
-    def __init__(self, node: Process, arm: Arm, period_s: float) -> None:
-        self.arm, self.plant, self.command = arm, simulate(arm, period_s), arm.start.copy()
-        self.commanded_ns, self.problem, self.enabled = -1, "", True
-        self._count, name = len(arm.robot.joint_names), arm.name
-        self.measured = node.create_publisher(JointState, f"{name}/{topics.MEASURED_JS}", RECORDED)
-        self._flange = node.create_publisher(PoseStamped, f"{name}/{topics.MEASURED_CP}", RELIABLE)
-        self._state = node.create_publisher(OperatingState, f"{name}/{topics.OPERATING_STATE}", LATCHED)
-        self._joints, self._opening = (messages.JointStates(names, velocities=True) for names in (arm.robot.joint_names, ["jaw"]))
+class SimulatedArm:
+    def __init__(self, node: Process, arm: Arm, period_s: float, lockstep: bool) -> None:
+        self.arm, self.plant, self._command = arm, simulate(arm, period_s), arm.start.copy()
+        self.time_ns, self.commanded_ns = 0, -1
+        self._state, self._lockstep, self._period_s, self._count = "ENABLED", lockstep, period_s, len(arm.robot.joint_names)
+        self._fault: str | None = None
+        self.follower: Follower | None = None
+        self.driver = Driver(node, arm, None if lockstep else self._on_plan, self._on_state_command)
+        parts = {topics.JAW_SERVO_JP: slice(self._count, None)} if arm.robot.has_jaw else {}
+        for topic, part in (parts | ({topics.SERVO_JP: slice(self._count)} if lockstep else {})).items():
+            node.listen(JointState, f"{arm.name}/{topic}", partial(self._on_servo, part, messages.JointReader()), RELIABLE, raw=True)
         if arm.robot.has_jaw:
-            self._jaw = node.create_publisher(JointState, f"{name}/{topics.JAW_MEASURED_JS}", RECORDED)
-            node.listen(JointState, f"{name}/{topics.JAW_SERVO_JP}", partial(self._on_servo, slice(self._count, None), messages.JointReader()), RELIABLE, raw=True)
-        node.listen(JointState, f"{name}/{topics.SERVO_JP}", partial(self._on_servo, slice(self._count), messages.JointReader()), RELIABLE, raw=True)
-        node.listen(StringStamped, f"{name}/{topics.STATE_COMMAND}", self._on_state_command, RELIABLE)
-        self._state.publish(messages.operating_state(0, "ENABLED"))
-        self.time_ns = 0
+            self._jaw = node.create_publisher(JointState, f"{arm.name}/{topics.JAW_MEASURED_JS}", RECORDED)
+            self._opening = messages.JointStates(["jaw"], velocities=True)
 
     def _on_servo(self, part: slice, read: messages.JointReader, data: bytes) -> None:
         stamp_ns, _, positions = read(data)
-        if stamp_ns != self.time_ns:
+        if self._lockstep and stamp_ns != self.time_ns:
             return
-        if len(positions) != len(self.command[part]) or not np.isfinite(positions).all():
-            self.problem = f"{self.arm.name} got a command of the wrong length, or not finite"
-        elif self.enabled:
-            self.command[part] = positions
+        if len(positions) != len(self._command[part]) or not np.isfinite(positions).all():
+            self._fault = "a command had the wrong length, or was not finite"
+        elif self._state == "ENABLED" and not self._fault:
+            self._command[part] = positions
         if part.start is None:
-            self.commanded_ns = self.time_ns
+            self.commanded_ns = stamp_ns
 
-    def _on_state_command(self, message: StringStamped) -> None:
-        if message.string in ("enable", "disable"):
-            self.enabled = message.string == "enable"
-            self._state.publish(messages.operating_state(self.time_ns, "ENABLED" if self.enabled else "DISABLED"))
+    def _on_plan(self, command: StopPlan) -> None:
+        if self._state == "ENABLED" and not self._fault:
+            self.follower = self.follower or Follower(command, self._period_s)
+            self.follower.push(command)
 
-    def publish(self) -> None:
+    def _on_state_command(self, command: str) -> None:
+        if command == "disable" or (command == "enable" and self.follower is None):
+            self._state, self._fault = command.upper() + "D", None
+
+    def step(self, time_ns: int) -> None:
+        if self.follower is not None:
+            self._command[: self._count] = self.follower.advance(self._period_s)[0]
+            if self.follower.starved:
+                self._fault = "the controller fell silent, and the arm braked by itself"
+            self.follower = None if self.follower.finished else self.follower
+        self.plant.step(self._command)
+        self.time_ns = time_ns
+
+    def publish(self, repeated: bool = False) -> None:
         position, velocity, count = self.plant.position, self.plant.velocity, self._count
         if self.arm.robot.has_jaw:
             self._jaw.publish(self._opening(self.time_ns, position[count:], velocity[count:]))
-        self.measured.publish(self._joints(self.time_ns, position[:count], velocity[:count]))
-
-    def publish_pose(self) -> None:
-        if self._flange.get_subscription_count():
-            self._flange.publish(messages.pose(self.time_ns, self.arm.robot.tip_pose(self.plant.position)))
+        self.driver.publish(self.time_ns, position[:count], velocity[:count], repeated)
+        self.driver.report(self.time_ns, self._state, self._fault)
 
 
 class SimulatorNode(Process):
     def __init__(self) -> None:
         super().__init__("simulator")
         self._cell = cell = Cell.load(self.cell_path)
-        scripted = self.parameter("scripted", False, "Whether time waits for the script node.")
-        self._arms = [SimulatedArmTopics(self, arm, cell.period_s) for arm in cell.arms.values() if arm.spec.simulated]
-        self._clock_topic = self.create_publisher(Clock, "/clock", RELIABLE)
+        scripted = self.parameter("scripted", False, "Whether simulated time waits for the script node.")
+        self._arms = [SimulatedArm(self, arm, cell.period_s, cell.spec.lockstep) for arm in cell.arms.values() if arm.spec.simulated]
+        self._clock_topic = self.create_publisher(Clock, "/clock", RELIABLE) if cell.spec.lockstep else None
         self._organs = {
             name: self.create_publisher(PoseStamped, topics.simulated_pose(name), RELIABLE)
             for name, structure in cell.anatomy.items()
@@ -82,22 +92,31 @@ class SimulatorNode(Process):
         }
         self._allowed_ns = -1.0 if scripted else float("inf")
         self.listen(Clock, topics.SCRIPT_TIME, self._on_script_time, RELIABLE)
-        self._time_ns, self._slow_due = 0, Every(SLOW_TOPICS_S)
+        self._began_ns = self._time_ns = self._steps = 0
+        self._slow_due = Every(SLOW_TOPICS_S)
 
     def _on_script_time(self, message: Clock) -> None:
         self._allowed_ns = messages.nanoseconds(message.clock) + max(SCRIPT_LEAD_NS, 2e9 * self._cell.period_s)
 
     def _publish_slow_topics(self) -> None:
-        self._clock_topic.publish(messages.clock(self._time_ns))
+        if self._clock_topic is not None:
+            self._clock_topic.publish(messages.clock(self._time_ns))
         for name, publisher in self._organs.items():
-            publisher.publish(messages.pose(self._time_ns, self._cell.anatomy[name].breathing_at(self._time_ns * 1e-9)[0]))
+            pose, _ = self._cell.anatomy[name].breathing_at((self._time_ns - self._began_ns) * 1e-9)
+            publisher.publish(messages.pose(self._time_ns, pose))
+
+    def _step(self) -> None:
+        self._steps += 1
+        self._time_ns = self._began_ns + round(self._steps * self._cell.period_s * 1e9)
         for arm in self._arms:
-            arm.publish_pose()
+            arm.step(self._time_ns)
+        if self._slow_due(self._time_ns * 1e-9):
+            self._publish_slow_topics()
 
     def _recorder_is_listening(self) -> bool:
         topic = self.resolve_topic_name(f"{self._arms[0].arm.name}/{topics.MEASURED_JS}")
         names = {endpoint.node_name for endpoint in self.get_subscriptions_info_by_topic(topic)}
-        return "recorder" in names and all(arm.measured.get_subscription_count() >= 2 for arm in self._arms)
+        return "recorder" in names and all(arm.driver.measured.get_subscription_count() >= 2 for arm in self._arms)
 
     def _exchange(self) -> bool:
         """Publish this instant, and wait for its commands. False if they will never come."""
@@ -113,25 +132,16 @@ class SimulatorNode(Process):
                     return False
                 self._publish_slow_topics()
                 for arm in self._arms:
-                    arm.publish()
+                    arm.publish(repeated=True)
         return True
 
-    def run(self) -> int:
+    def _run_in_lockstep(self) -> None:
         while not (self.stopping or self._recorder_is_listening()):
             self.wait(0.01)
-        period_s, steps, due_s, sent_s = self._cell.period_s, 0, time.monotonic(), 0.0
+        period_s, due_s, sent_s = self._cell.period_s, time.monotonic(), 0.0
         self._publish_slow_topics()
         while self._exchange():
-            if problem := next((arm.problem for arm in self._arms if arm.problem), None):
-                self.get_logger().error(problem)
-                return 1
-            steps += 1
-            self._time_ns = round(steps * period_s * 1e9)
-            for arm in self._arms:
-                arm.plant.step(arm.command)
-                arm.time_ns = self._time_ns
-            if self._slow_due(self._time_ns * 1e-9):
-                self._publish_slow_topics()
+            self._step()
             # Lost time is made up slowly, so that an operator never sees the arm race.
             due_s = max(due_s + period_s, time.monotonic() - 0.05)
             time.sleep(max(0.0, max(due_s, sent_s + CATCH_UP * period_s) - time.monotonic()))
@@ -139,6 +149,27 @@ class SimulatorNode(Process):
         if any(np.abs(arm.plant.velocity).max() > 0.02 for arm in self._arms):
             self.diagnose(self._time_ns, [("simulator", messages.ERROR, "the controller fell silent, so time has stopped", {})])
             time.sleep(0.1)
+
+    def _run_on_the_wall_clock(self) -> None:
+        self._began_ns, complain_due = wall_ns(), Every(1.0)
+        while not self.done(busy=any(arm.follower for arm in self._arms)):
+            self.wait(0)
+            self._step()
+            behind_s = (wall_ns() - self._time_ns) * 1e-9
+            time.sleep(max(0.0, -behind_s))
+            for arm in self._arms:
+                arm.publish()
+            if behind_s > STALE_S and complain_due(time.monotonic()):
+                complaint = f"the simulator is {behind_s * 1e3:.0f} ms behind the wall clock, so its states are stale"
+                self.diagnose(wall_ns(), [("simulator", messages.ERROR, complaint, {})])
+                self.get_logger().error(complaint)
+
+    def run(self) -> int:
+        if self._cell.spec.lockstep:
+            self._run_in_lockstep()
+        else:
+            runtime.set_priority(runtime.CONTROL_PRIORITY - 1)
+            self._run_on_the_wall_clock()
         return 0
 
 

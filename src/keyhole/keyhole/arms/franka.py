@@ -1,0 +1,153 @@
+"""An FR3 through pylibfranka, or a Panda through panda-py, which carries libfranka 0.9.2."""
+
+import importlib
+import importlib.util
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from keyhole.arms.follower import Follower
+from keyhole.errors import InputError
+from keyhole.robots.arm import Arm
+from keyhole.robots.stopping import StopPlan
+from keyhole.spec.cell_file import ToolSpec
+
+BINDINGS = {"fr3": "pylibfranka", "panda": "panda_py.libfranka"}
+# For each version of the robot's protocol: its system's version, and the libfranka that speaks it.
+PROTOCOLS = {10: ("5.9.0", "0.18"), 9: ("5.7.2", "0.15"), 8: ("5.7.0", "0.14.1"), 7: ("5.5.0", "0.13.3"), 6: ("5.2.0", "0.10"), 5: ("4.2.1", "0.9.2")}
+MAX_START_GAP_RAD = 0.01
+MAX_PATH_GAP_RAD = 0.003
+RESTING_RAD_PER_S = 1e-5
+
+
+
+def require_binding(arm: Arm) -> None:
+    for module in (BINDINGS[arm.spec.robot].split(".")[0], "ruckig"):
+        if importlib.util.find_spec(module) is None:
+            raise InputError(f"{arm.name} needs {module}: install the `{arm.spec.robot}` extra, pip install '.[{arm.spec.robot}]'")
+
+
+def explain_mismatch(text: str) -> str | None:
+    """What to do about libfranka's complaint that its protocol is not the robot's."""
+    found = re.search(r"[Ss]erver version:? (\d+).*?[Ll]ibrary version:? (\d+)", text, re.DOTALL)
+    if found is None:
+        return None
+    robot, library = map(int, found.groups())
+    system, libfranka = PROTOCOLS.get(robot, ("unknown", "that Franka lists for it"))
+    advice = {
+        10: "It is an FR3: use `robot: fr3`, with pylibfranka 0.21.",
+        5: "It is a Panda: use `robot: panda`, with panda-py.",
+    }.get(robot, "Update an FR3's system to 5.9.0 or later, or a Panda's to 4.2.1.")
+    return f"the robot speaks protocol {robot} (system {system} or later, libfranka {libfranka}), and this library speaks {library}. {advice}"
+
+
+class Franka:
+    """`exchange` is called every millisecond with the robot's state. It must be quick, and may call `push`."""
+
+    def __init__(self, arm: Arm, period_s: float, exchange: Callable[[Any], None]) -> None:
+        from keyhole.arms.stream import Stream
+
+        self._arm, self._period_s, self._exchange, self._stream = arm, period_s, exchange, Stream(arm.robot)
+        self._library = library = importlib.import_module(BINDINGS[arm.spec.robot])
+        self._follower: Follower | None = None
+        self.fault: str | None = None
+        self.recovering = False
+        self.success_rates: list[float] = []  # the robot's own figure, for each 100 cycles
+        self._cycles = 0
+        try:
+            # The default refuses an ordinary kernel. The success rate says whether this one is good enough.
+            self._robot = library.Robot(arm.spec.address, library.RealtimeConfig.kIgnore)
+        except Exception as error:  # the bindings' exceptions share no base
+            raise InputError(f"{arm.name} at {arm.spec.address}: {explain_mismatch(str(error)) or error}") from None
+
+    def push(self, command: StopPlan) -> None:
+        if self.fault is None:
+            self._follower = self._follower or Follower(command, self._period_s)
+            self._follower.push(command)
+
+    def stop(self, reason: str) -> None:
+        """Run the checked stop, and take no command until `recovering` is set."""
+        self.fault = self.fault or reason
+
+    def _configure(self) -> None:
+        arm, robot, tool = self._arm, self._robot, self._arm.spec.tool or ToolSpec()
+        torques, forces = [arm.spec.collision.torque] * 7, [arm.spec.collision.force] * 6
+        robot.set_collision_behavior(torques, torques, forces, forces)
+        robot.set_joint_impedance(arm.robot.per_joint("stiffness")[:7].tolist())
+        across = tool.mass * tool.length**2 / 12
+        inertia = np.diag([across, across, tool.mass * tool.radius**2]).ravel().tolist()
+        robot.set_load(tool.mass, list(tool.centre_of_mass or (0, 0, tool.length / 4)), inertia)
+
+    def spin(self) -> None:
+        """Wait for one state; or, if there are commands, follow them until they end."""
+        state = self._robot.read_once()
+        self._exchange(state)
+        mode = state.robot_mode.name.removeprefix("k")
+        try:
+            if self.recovering:
+                self.recovering, self._follower = False, None
+                if mode == "Reflex":
+                    self._robot.automatic_error_recovery()
+                elif mode != "Idle":
+                    raise RuntimeError(_describe(mode))
+                self._configure()
+                self.fault = None
+            elif mode in ("Reflex", "UserStopped") or (self._follower and mode != "Idle"):
+                self.stop(_describe(mode))
+            elif self._follower and self.fault is None:
+                self._move(np.array(state.q))
+        except Exception as error:  # a reflex, the emergency stop, or a refused command
+            self.fault = " ".join(str(error).removeprefix("libfranka: ").split())[:300]
+        self._follower = None if self.fault else self._follower
+
+    def _move(self, q: Any) -> None:
+        assert self._follower is not None
+        if np.abs(self._follower.advance(0)[0] - q).max() > MAX_START_GAP_RAD:
+            raise RuntimeError("the first command is not where the arm is")
+        library = self._library
+
+        def cycle(state: Any, period: Any) -> Any:
+            positions, finished = self._cycle(state, period.to_sec())
+            command = library.JointPositions(positions)
+            command.motion_finished = finished
+            return command
+
+        if self._arm.spec.robot == "panda":  # libfranka 0.9.2 has only the callback interface
+
+            def callback(state: Any, period: Any) -> Any:
+                self._exchange(state)
+                return cycle(state, period)
+
+            self._robot.control_joint_position(callback, limit_rate=False, cutoff_frequency=1000.0)
+        else:
+            control, finished = self._robot.start_joint_position_control(library.ControllerMode.JointImpedance), False
+            while not finished:
+                state, period = control.readOnce()
+                control.writeOnce(command := cycle(state, period))
+                finished = command.motion_finished
+                self._exchange(state)  # after the command, which is due within 300 µs
+        self._follower = None
+
+    def _cycle(self, state: Any, period_s: float) -> tuple[list[float], bool]:
+        follower = self._follower
+        assert follower is not None
+        q_d, path = state.q_d, follower.advance(period_s)
+        self._cycles += 1
+        if self._cycles % 100 == 0:
+            self.success_rates.append(state.control_command_success_rate)
+        if follower.starved:
+            self.stop("the controller fell silent, and the arm braked by itself")
+        if follower.finished:
+            if max(map(abs, state.dq_d)) < RESTING_RAD_PER_S and max(map(abs, state.ddq_d)) < 0.01:
+                return list(q_d), True
+            return self._stream.step(q_d, state.dq_d, state.ddq_d, None), False
+        if self._cycles % 10 == 0 and np.abs(path[0] - q_d).max() > MAX_PATH_GAP_RAD + np.abs(path[1]).max() * 0.002:
+            self.stop("the stream left the guarded path")
+        return self._stream.step(q_d, state.dq_d, state.ddq_d, path), False
+
+
+def _describe(mode: str) -> str:
+    known = {"Reflex": "the robot is in a reflex", "UserStopped": "the emergency stop is pressed", "Guiding": "the arm is being hand-guided"}
+    return known.get(mode, f"the robot is in the mode {mode}; unlock its joints and activate FCI in Desk")
