@@ -107,6 +107,7 @@ class Franka:
         if np.abs(self._follower.advance(0)[0] - q).max() > MAX_START_GAP_RAD:
             raise RuntimeError("the first command is not where the arm is")
         library = self._library
+        self._stream.restart()
 
         def cycle(state: Any, period: Any) -> Any:
             positions, finished = self._cycle(state, period.to_sec())
@@ -137,6 +138,8 @@ class Franka:
         self._cycles += 1
         if self._cycles % 100 == 0:
             self.success_rates.append(state.control_command_success_rate)
+        if period_s > 0.0015:  # a cycle was missed
+            self._stream.restart()
         if follower.starved:
             self.stop("the controller fell silent, and the arm braked by itself")
         if follower.finished:

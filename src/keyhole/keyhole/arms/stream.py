@@ -10,8 +10,9 @@ from keyhole.robots.robot import Robot
 
 CYCLE_S = 0.001
 SHARE = 0.6  # of the limits on acceleration and jerk: the robot judges by differences, across missed cycles too
+SAME_RAD = 4e-7
 GAIN_PER_S = 40.0
-MAX_CORRECTION = 0.01  # rad/s
+MAX_CORRECTION = 0.02  # rad/s
 
 
 class Stream:
@@ -25,17 +26,25 @@ class Stream:
         self._input.max_acceleration = self._acceleration.tolist()
         self._input.max_jerk = (SHARE * robot.per_joint("jerk")[:count]).tolist()
         self._speed = 0.95 * robot.chain.speed[:count]
+        self._last: list[float] | None = None
+
+    def restart(self) -> None:
+        self._last = None
 
     def step(self, q_d: Sequence[float], dq_d: Sequence[float], ddq_d: Sequence[float], path: Floats | None) -> list[float]:
-        """The next command, after the robot's own view of the last. That view covers any cycle that was missed.
+        """The next command. `q_d` and its rates are the robot's view of the last, across any missed cycle.
 
         `path` is the position, velocity and acceleration to be at by then. None means stop.
         """
-        given, acceleration = self._input, np.array(ddq_d)
-        velocity = np.array(dq_d) + 0.5 * CYCLE_S * acceleration  # a backward difference is half a cycle old
-        given.current_position, given.current_velocity, given.current_acceleration = q_d, velocity.tolist(), ddq_d
+        given = self._input
+        if self._last is not None and max(abs(a - b) for a, b in zip(q_d, self._last, strict=True)) < SAME_RAD:
+            self._output.pass_to_input(given)  # finer than the robot's view, which is in single precision
+            q_d = self._last
+        else:
+            velocity = np.array(dq_d) + 0.5 * CYCLE_S * np.array(ddq_d)  # a backward difference is half a cycle old
+            given.current_position, given.current_velocity, given.current_acceleration = q_d, velocity.tolist(), ddq_d
         if path is None:
-            given.target_velocity = given.target_acceleration = [0.0] * len(velocity)
+            given.target_velocity = given.target_acceleration = [0.0] * len(q_d)
         else:
             error = path[0] - CYCLE_S * path[1] - q_d
             correction = np.minimum(np.maximum(GAIN_PER_S * error, -MAX_CORRECTION), MAX_CORRECTION)
@@ -43,4 +52,5 @@ class Stream:
             given.target_acceleration = np.minimum(np.maximum(path[2], -0.9 * self._acceleration), 0.9 * self._acceleration).tolist()
         self._generator.reset()
         self._generator.update(given, self._output)
-        return self._output.new_position
+        self._last = self._output.new_position
+        return self._last

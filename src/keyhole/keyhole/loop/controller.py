@@ -17,9 +17,8 @@ from keyhole.guard.sensing import SILENCE_S, STALE_S
 from keyhole.loop.channel import Channel
 from keyhole.loop.procedures import Failed, Procedures, is_inserted
 from keyhole.loop.requests import Request
-from keyhole.spec.values import WORLD
+from keyhole.loop.topics import COMMANDS, WORLD
 
-COMMANDS = ("enable", "disable", "pause", "resume", "take_over", "home", "free", "dock", "withdraw")
 OTHER_CLOCK_S = 1e6  # between a simulation's time and the wall clock's
 ENABLE_WITHIN_S = 5.0  # an enable that cannot take effect by then lapses, so that no arm starts unexpectedly
 RESEND_S = 0.5
@@ -307,7 +306,8 @@ class Controller:
             return channel.notice
         if not self.commanding:
             waiting = "".join(f"waiting for {what}" for what in self.waiting_for[:1])
-            return f"not enabled: {self._refusal or waiting or channel.problem() or 'send enable'}"
+            problem = channel.problem() if channel.state != "DISABLED" or waiting else None
+            return f"not enabled: {problem or self._refusal or waiting or 'send enable'}"
         if channel.paused:
             return "the clutch is in"
         if channel.mode != "inserted":

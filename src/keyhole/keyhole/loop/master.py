@@ -13,9 +13,9 @@ STALE_S = 0.1
 ALIGNED_RAD = math.radians(5)
 GRIPPER_RAD = math.radians(60)  # the MTM's gripper, fully open
 JAW_CATCH_UP_RAD_PER_S = 0.5
-FORCE_LAG_S = 0.02
-# A delayed spring gives energy back, and this takes it out: enough for 0.1 s of delay at 100 N/m.
-DAMPING_N_S_PER_M, FULL_DAMPING_N = 10.0, 0.3
+FORCE_LAG_S = 0.01
+# A delayed spring gives energy back, stiffness times delay, and this damping takes some of it out.
+DAMPING_N_S_PER_M, FULL_DAMPING_N = 3.0, 0.1
 
 
 class Output(NamedTuple):
@@ -28,8 +28,9 @@ class Output(NamedTuple):
 class Master:
     """Set the attributes as messages come, and call `step` for each pose of the MTM."""
 
-    def __init__(self, spec: MasterSpec, arm: Arm) -> None:
+    def __init__(self, spec: MasterSpec, arm: Arm, wall_stiffness_n_per_m: float) -> None:
         self._spec, self._arm, self._to_world = spec, arm, pose(rpy=spec.rpy)[:3, :3]
+        self._gain = spec.stiffness / max(wall_stiffness_n_per_m * spec.scale, 1.0)
         self.present = self.clutched = self.enabled = False
         self.gripper: float | None = None
         self.joints, self.joints_s = arm.start, -math.inf
@@ -79,7 +80,7 @@ class Master:
 
     def _force(self, now_s: float, dt: float, velocity: Floats) -> Floats:
         fresh = now_s - self.wall_force_s < STALE_S and np.isfinite(self.wall_force_n).all()
-        force = self._to_world.T @ self.wall_force_n if fresh else np.zeros(3)
+        force = self._gain * self._to_world.T @ self.wall_force_n if fresh else np.zeros(3)
         if size_n := float(np.linalg.norm(force)):
             damping = DAMPING_N_S_PER_M * min(1.0, size_n / FULL_DAMPING_N) * float(velocity @ force) / size_n
             force *= np.clip(size_n - damping, 0, self._spec.max_force) / size_n  # a wall never pulls

@@ -13,10 +13,12 @@ import sys
 import time
 from collections.abc import Sequence
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from keyhole.errors import InputError
-from keyhole.loop.graph import Node
+
+if TYPE_CHECKING:
+    from keyhole.loop.graph import Node
 
 GRACE_S = 15.0
 _PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
@@ -32,7 +34,7 @@ def require_ros() -> None:
         )
 
 
-def _become(node: Node, environment: dict[str, str]) -> None:
+def _become(node: "Node", environment: dict[str, str]) -> None:
     os.setsid()  # so that a node gets no Ctrl-C but the one that the starter passes on
     libc = ctypes.CDLL(None)
     libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
@@ -45,7 +47,7 @@ def _become(node: Node, environment: dict[str, str]) -> None:
     importlib.import_module(f"keyhole_ros.nodes.{node.executable}").main()
 
 
-def run_graph(nodes: Sequence[Node], environment: dict[str, str]) -> list[str]:
+def run_graph(nodes: Sequence["Node"], environment: dict[str, str]) -> list[str]:
     """Run until a node ends or a signal comes, then stop the rest. Returns what went wrong."""
     signals: list[int] = []
 

@@ -15,6 +15,8 @@ GUARDED_CP, GUARDED_TIP, GUARDED_CV = "guarded/servo_cp", "guarded/servo_tip", "
 GUARDED_JAW, GUARDED_COMMAND = "guarded/jaw/servo_jp", "guarded/state_command"
 GUARDED_STATE, STATUS, FEEDBACK = "guarded/operating_state", "guarded/status", "guarded/feedback_cf"
 
+COMMANDS = ("enable", "disable", "pause", "resume", "take_over", "home", "free", "dock", "withdraw")
+
 SELECT_FIXTURES, SCRIPT_TIME = "select_fixtures", "script/time"
 MARKERS, LIVE_MARKERS = "markers", "live_markers"
 

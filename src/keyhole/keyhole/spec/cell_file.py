@@ -148,6 +148,7 @@ class MasterSpec(Section):
     arm: str
     scale: Annotated[Number, Field(ge=0.02, le=1)] = 0.2
     rpy: Angles = (0.0, 0.0, 0.0)
+    stiffness: Annotated[Number, Field(ge=0, le=200)] = 30.0
     max_force: Annotated[Number, Field(ge=0, le=4)] = 2.0
     # The dVRK's names in 2.4, then in 2.3.
     clutch: list[Topic] = ["console/clutch", "footpedals/clutch"]

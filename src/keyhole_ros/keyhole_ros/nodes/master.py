@@ -26,7 +26,7 @@ class MasterNode(Process):
         super().__init__("master")
         cell, name = Cell.load(self.cell_path), self.parameter("arm", "", "The MTM's name in the cell.")
         spec = cell.spec.masters[name]
-        self._master = master = Master(spec, cell.arms[spec.arm])
+        self._master = master = Master(spec, cell.arms[spec.arm], cell.spec.feedback.stiffness)
         self._target = self.create_publisher(PoseStamped, f"{spec.arm}/{topics.GUARDED_CP}", RELIABLE)
         self._jaw, self._opening = self.create_publisher(JointState, f"{spec.arm}/{topics.GUARDED_JAW}", RELIABLE), messages.JointStates(["jaw"])
         self._force = self.create_publisher(WrenchStamped, f"{name}/{topics.MTM_FORCE}", RELIABLE)

@@ -12,6 +12,7 @@ from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import MarkerArray
 
 from keyhole.cell import Cell
+from keyhole.geometry.poses import pose
 from keyhole.loop import drawing, topics
 from keyhole.robots import description
 from keyhole_ros import markers, messages, runtime
@@ -40,6 +41,9 @@ class SceneNode(Process):
         self._all_joints = messages.JointStates([description.prefixed(arm, n) for arm in arms for n in arm.robot.chain.names])
         fixed = [edge for arm in arms for edge in description.transforms(arm, None)]
         fixed += [(topics.WORLD, drawing.frame_of(n), s.pose) for n, s in cell.anatomy.items() if n not in self._poses]
+        for name, camera in cell.spec.cameras.items():
+            parent = description.prefixed(cell.arms[camera.arm], cell.arms[camera.arm].robot.flange) if camera.arm else topics.WORLD
+            fixed.append((parent, f"{name}_color_optical_frame", pose(camera.pose.xyz, camera.pose.rpy)))
         self.create_publisher(TFMessage, "/tf_static", LATCHED).publish(messages.transforms(0, fixed))
         self.create_publisher(String, "robot_description", LATCHED).publish(messages.text(description.cell_urdf(arms)))
 
@@ -50,8 +54,8 @@ class SceneNode(Process):
             self._stamps_ns[arm] = messages.nanoseconds(status.header.stamp)
 
     def _on_pose(self, name: str, message: PoseStamped) -> None:
-        if np.isfinite(pose := messages.matrix(message.pose.position, message.pose.orientation)).all():
-            self._poses[name] = pose
+        if np.isfinite(placed := messages.matrix(message.pose.position, message.pose.orientation)).all():
+            self._poses[name] = placed
 
     def _publish(self) -> None:
         time_ns = max(self._stamps_ns.values())
@@ -59,7 +63,7 @@ class SceneNode(Process):
             return
         self._shown_ns, arms = time_ns, self._cell.arms
         edges = [edge for name, q in self._q.items() for edge in description.transforms(arms[name], q)]
-        edges += [(topics.WORLD, drawing.frame_of(name), pose) for name, pose in self._poses.items()]
+        edges += [(topics.WORLD, drawing.frame_of(name), placed) for name, placed in self._poses.items()]
         self._tf.publish(messages.transforms(time_ns, edges))
         self._joint_states.publish(self._all_joints(time_ns, np.concatenate(list(self._q.values()))))
         if self._live.get_subscription_count():

@@ -1,0 +1,1 @@
+"""Fitting a cell's tools, ports, bases, anatomy and cameras to samples."""

@@ -1,0 +1,80 @@
+"""`keyhole up` through pylibfranka against franka-sim, with its limits enforced. docs/franka.md has the set-up."""
+
+import os
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from graphs import Graph, write_cell, write_script
+
+from keyhole import Cell
+from keyhole.episodes import exact
+
+SERVER = os.environ.get("FRANKA_SIM_SERVER")
+SECONDS = float(os.environ.get("KEYHOLE_SOAK_S", "8"))
+CELL = {
+    "arms": {"a": {"robot": "fr3", "backend": "franka", "address": "127.0.0.1", "port": {"xyz": [0.53, 0.02, 0.17]}}},
+    "anatomy": {"liver": {"phantom": "liver", "pose": {"xyz": [0.53, 0.02, 0.06]}}},
+}
+pytestmark = pytest.mark.skipif(
+    not SERVER or [name for _, name in socket.if_nameindex()] != ["lo"],
+    reason="needs FRANKA_SIM_SERVER, and a network namespace with only loopback, as the server listens on every interface",
+)
+
+
+@contextmanager
+def franka_sim(folder):
+    with (folder / "server.log").open("w") as log:
+        command = [SERVER, "--no-gripper", "--enforce-motion-limits", "--enforce-comm-constraints"]
+        server = subprocess.Popen(["chrt", "-f", "50", *command], stdout=log, stderr=log)
+        try:
+            subprocess.run([SERVER.replace("run-franka-sim-server", "franka-sim-check"), "--timeout", "60"], check=True)
+            yield server
+        finally:
+            server.kill()
+            server.wait()
+
+
+def dock(graph):
+    graph.status("a", mode="free", reason="send enable")
+    graph.command("a", "enable")
+    graph.status("a", reason="send dock")
+    graph.command("a", "dock")
+    graph.status("a", mode="inserted")
+
+
+def test_hostile_teleoperation_trips_no_reflex(tmp_path):
+    random, rows, t_s = np.random.default_rng(0), [], 0.0
+    while t_s < SECONDS:  # drags and jumps, most of them deep into the liver
+        t_s += random.uniform(0.3, 2)
+        goal = np.array([0.53, 0.02, 0.17]) + random.uniform([-0.06, -0.06, -0.16], [0.06, 0.06, -0.04])
+        rows += [(t_s, *rows[-1][1:])] if rows and random.random() < 0.5 else []
+        rows.append((t_s + 1e-3, *goal))
+    with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL), "--script", write_script(tmp_path, rows)) as graph:
+        dock(graph)
+        graph.executor.remove_node(graph.node)
+        graph.node.destroy_node()
+        graph.process.wait(SECONDS + 120)
+        score = graph.finish()
+    print(score, file=sys.stderr)
+    assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
+
+
+@pytest.mark.parametrize("victim", ["controller", "a_franka", "recorder"])
+def test_killing_a_process_leaves_the_arm_at_rest_outside_the_anatomy(tmp_path, victim):
+    import pylibfranka
+
+    cell = Cell.load(path := write_cell(tmp_path, CELL))
+    with franka_sim(tmp_path), Graph(tmp_path, "up", path) as graph:
+        dock(graph)
+        graph.aim("a", (0.54, 0.02, 0.0))
+        graph.status("a", lambda status: status.clearance < 0.009)
+        graph.nodes()[victim].kill()
+        assert f"the {victim} node died of SIGKILL" in graph.finish()["failures"]
+        state, arm = pylibfranka.Robot("127.0.0.1", pylibfranka.RealtimeConfig.kIgnore).read_once(), cell.arms["a"]
+        assert np.abs(state.dq).max() < 0.002 and state.robot_mode == pylibfranka.RobotMode.Idle
+        assert exact.clearances_m(arm, np.array([state.q]), cell.anatomy["liver"].wall(arm))[0] > 0.0037
+        assert exact.port_errors_m(arm, np.array([state.q]))[0] < 0.0005
