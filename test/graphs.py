@@ -8,6 +8,7 @@ import sys
 import time
 from collections import defaultdict
 
+import numpy as np
 import psutil
 import pytest
 
@@ -23,6 +24,7 @@ from rclpy.executors import SingleThreadedExecutor  # noqa: E402
 from rclpy.qos import DurabilityPolicy, QoSProfile  # noqa: E402
 
 PATIENCE_S = 40  # only ever waited out by a test that fails
+SOAK_S = float(os.environ.get("KEYHOLE_SOAK_S", "8"))
 LATCHED = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
@@ -35,6 +37,16 @@ def write_cell(folder, raw):
 def write_script(folder, rows, arm="a"):
     (folder / "moves.csv").write_text("t,arm,x,y,z\n" + "".join(f"{t},{arm},{x},{y},{z}\n" for t, x, y, z in rows))
     return folder / "moves.csv"
+
+
+def hostile_script(folder, port, arm="a"):
+    """Drags and jumps under a port, most of them deep, for `SOAK_S`."""
+    random, rows, t_s = np.random.default_rng(0), [], 0.0
+    while t_s < SOAK_S:
+        t_s += random.uniform(0.3, 2)
+        rows += [(t_s, *rows[-1][1:])] if rows and random.random() < 0.5 else []
+        rows.append((t_s + 1e-3, *(port + random.uniform([-0.06, -0.06, -0.16], [0.06, 0.06, -0.04]))))
+    return write_script(folder, rows, arm)
 
 
 class Client:
@@ -117,6 +129,14 @@ class Graph(Client):
     def nodes(self):
         self.children = psutil.Process(self.process.pid).children(recursive=True)
         return {child.name().removeprefix("kh_"): child for child in self.children}
+
+    def soak(self):
+        """Wait for a long script without listening."""
+        self.executor.remove_node(self.node)
+        self.node.destroy_node()
+        self.process.wait(SOAK_S + 200)
+        print(score := self.finish())
+        return score
 
     def finish(self, interrupt=False):
         """The score, once every process has gone."""

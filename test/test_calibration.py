@@ -93,7 +93,7 @@ def test_anatomy_from_touched_points(bench, landmarks, count):
 @pytest.mark.parametrize("rides", [False, True])
 def test_hand_eye(bench, rides):
     robot, truth = bench.truth(), pose([0.04, 0.01, 0.2], [0.1, -0.2, 2.5]) if rides else pose([0.5, 0.05, 0.3], [3.0, 0.1, -1])
-    q = bench.joints(robot, bench.random.uniform([0.44, -0.06, 0.05], [0.56, 0.06, 0.15], (100, 3)), tilt=0.35)
+    q = bench.joints(robot, bench.random.uniform([0.38, -0.06, 0.03], [0.5, 0.06, 0.13], (100, 3)), tilt=0.4)
     if rides:
         q[:, 6] = bench.random.uniform(-2, 2, len(q))
         bench.path.write_text(CELL + "cameras:\n  camera: {arm: a}\n")

@@ -181,7 +181,7 @@ def test_the_walls_force_is_clamped_and_stable_with_30_ms_of_delay_each_way(dept
     cockpit = Cockpit(delay_s=0.03)
     cockpit.master.present = True
     cockpit.go(1.5).mtm.hand[2, 3] -= 0.068 + depth_m
-    sizes = [np.linalg.norm(cockpit.go(0.01).output.force_n) for _ in range(600)]
+    sizes = [np.linalg.norm(cockpit.go(0.01).output.force_n) for _ in range(1000)]
     assert max(sizes) <= 2.0 and sizes[-1] > 0.1 and np.ptp(cockpit.hand[-100:]) < 0.0002
     assert not cockpit.master.step(cockpit.now_s + 0.01, None).force_n.any()
 

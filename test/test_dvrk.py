@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from graphs import Graph, write_cell
+from graphs import Graph, hostile_script, write_cell
 
 from geometry_msgs.msg import PoseStamped, WrenchStamped  # isort: skip
 from keyhole_msgs.msg import GuardStatus  # isort: skip
@@ -92,6 +92,14 @@ def test_a_session_from_power_on_through_a_tool_change(tmp_path):
         graph.dvrk.kill()
         graph.status("PSM1", state="fault", reason="older than 50 ms")
         assert len(graph.finish(interrupt=True)["failures"]) == 3
+
+
+def test_hostile_teleoperation_passes_with_delay_and_loss(tmp_path):
+    cell = {"arms": CELL["arms"], "anatomy": {"liver": {"phantom": "liver", "pose": {"xyz": [0, 0, 0.03]}}}}
+    script = hostile_script(tmp_path, (0, 0, 0.16), "PSM1")
+    with lab(tmp_path, "--enable", "--script", script, cell=cell, delay=0.02, loss=0.05) as graph:
+        score = graph.soak()
+    assert score["failures"] == [] and score["arms"]["PSM1"]["min_clearance"] < 0.005
 
 
 def test_a_quick_tap_is_not_a_held_pedal_and_both_versions_pedals_work(tmp_path):

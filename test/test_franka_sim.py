@@ -3,18 +3,16 @@
 import os
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from graphs import Graph, write_cell, write_script
+from graphs import Graph, hostile_script, write_cell
 
 from keyhole import Cell
 from keyhole.episodes import exact
 
 SERVER = os.environ.get("FRANKA_SIM_SERVER")
-SECONDS = float(os.environ.get("KEYHOLE_SOAK_S", "8"))
 CELL = {
     "arms": {"a": {"robot": "fr3", "backend": "franka", "address": "127.0.0.1", "port": {"xyz": [0.53, 0.02, 0.17]}}},
     "anatomy": {"liver": {"phantom": "liver", "pose": {"xyz": [0.53, 0.02, 0.06]}}},
@@ -47,19 +45,10 @@ def dock(graph):
 
 
 def test_hostile_teleoperation_trips_no_reflex(tmp_path):
-    random, rows, t_s = np.random.default_rng(0), [], 0.0
-    while t_s < SECONDS:  # drags and jumps, most of them deep into the liver
-        t_s += random.uniform(0.3, 2)
-        goal = np.array([0.53, 0.02, 0.17]) + random.uniform([-0.06, -0.06, -0.16], [0.06, 0.06, -0.04])
-        rows += [(t_s, *rows[-1][1:])] if rows and random.random() < 0.5 else []
-        rows.append((t_s + 1e-3, *goal))
-    with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL), "--script", write_script(tmp_path, rows)) as graph:
+    script = hostile_script(tmp_path, (0.53, 0.02, 0.17))
+    with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL), "--script", script) as graph:
         dock(graph)
-        graph.executor.remove_node(graph.node)
-        graph.node.destroy_node()
-        graph.process.wait(SECONDS + 120)
-        score = graph.finish()
-    print(score, file=sys.stderr)
+        score = graph.soak()
     assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
 
 

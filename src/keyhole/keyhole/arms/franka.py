@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from keyhole.arms.follower import Follower
+from keyhole.arms.stream import CYCLE_S, Stream
 from keyhole.errors import InputError
 from keyhole.robots.arm import Arm
 from keyhole.robots.stopping import StopPlan
@@ -47,8 +48,6 @@ class Franka:
     """`exchange` is called every millisecond with the robot's state. It must be quick, and may call `push`."""
 
     def __init__(self, arm: Arm, period_s: float, exchange: Callable[[Any], None]) -> None:
-        from keyhole.arms.stream import Stream
-
         self._arm, self._period_s, self._exchange, self._stream = arm, period_s, exchange, Stream(arm.robot)
         self._library = library = importlib.import_module(BINDINGS[arm.spec.robot])
         self._follower: Follower | None = None
@@ -56,6 +55,7 @@ class Franka:
         self.recovering = False
         self.success_rates: list[float] = []  # the robot's own figure, for each 100 cycles
         self._cycles = 0
+        self._next: list[float] | None = None
         try:
             # The default refuses an ordinary kernel. The success rate says whether this one is good enough.
             self._robot = library.Robot(arm.spec.address, library.RealtimeConfig.kIgnore)
@@ -106,49 +106,54 @@ class Franka:
         assert self._follower is not None
         if np.abs(self._follower.advance(0)[0] - q).max() > MAX_START_GAP_RAD:
             raise RuntimeError("the first command is not where the arm is")
-        library = self._library
         self._stream.restart()
-
-        def cycle(state: Any, period: Any) -> Any:
-            positions, finished = self._cycle(state, period.to_sec())
-            command = library.JointPositions(positions)
-            command.motion_finished = finished
-            return command
-
+        self._prepare(0.0, None)
         if self._arm.spec.robot == "panda":  # libfranka 0.9.2 has only the callback interface
 
             def callback(state: Any, period: Any) -> Any:
-                self._exchange(state)
-                return cycle(state, period)
+                command = self._answer(state, period.to_sec())
+                self._after_answer(state)
+                return command
 
             self._robot.control_joint_position(callback, limit_rate=False, cutoff_frequency=1000.0)
         else:
-            control, finished = self._robot.start_joint_position_control(library.ControllerMode.JointImpedance), False
+            control, finished = self._robot.start_joint_position_control(self._library.ControllerMode.JointImpedance), False
             while not finished:
                 state, period = control.readOnce()
-                control.writeOnce(command := cycle(state, period))
+                control.writeOnce(command := self._answer(state, period.to_sec()))
                 finished = command.motion_finished
-                self._exchange(state)  # after the command, which is due within 300 µs
+                self._after_answer(state)
         self._follower = None
 
-    def _cycle(self, state: Any, period_s: float) -> tuple[list[float], bool]:
-        follower = self._follower
-        assert follower is not None
-        q_d, path = state.q_d, follower.advance(period_s)
+    def _prepare(self, elapsed_s: float, state: Any) -> None:
+        """Work out the next command: from the robot's `state`, or without one from the last command."""
+        assert self._follower is not None
+        path = self._follower.advance(elapsed_s)
+        view = None if state is None else (state.q_d, state.dq_d, state.ddq_d)
+        self._next = self._stream.step(None if self._follower.finished else path, view)
+        if self._next is not None and self._cycles % 10 == 0 and np.abs(path[0] - self._next).max() > MAX_PATH_GAP_RAD:
+            self.stop("the stream left the guarded path")
+
+    def _answer(self, state: Any, period_s: float) -> Any:
+        """The answer is due within 300 µs, so it is ready beforehand, unless a cycle was missed."""
+        assert self._follower is not None
+        q_d = state.q_d
+        if period_s > 1.5 * CYCLE_S or not self._stream.continues(q_d):
+            self._prepare(max(0.0, period_s - CYCLE_S), state)
+        finished = self._follower.finished and max(map(abs, state.dq_d)) < RESTING_RAD_PER_S and max(map(abs, state.ddq_d)) < 0.01
+        command = self._library.JointPositions(self._next)
+        command.motion_finished = finished
+        return command
+
+    def _after_answer(self, state: Any) -> None:
+        assert self._follower is not None
         self._cycles += 1
         if self._cycles % 100 == 0:
             self.success_rates.append(state.control_command_success_rate)
-        if period_s > 0.0015:  # a cycle was missed
-            self._stream.restart()
-        if follower.starved:
+        if self._follower.starved:
             self.stop("the controller fell silent, and the arm braked by itself")
-        if follower.finished:
-            if max(map(abs, state.dq_d)) < RESTING_RAD_PER_S and max(map(abs, state.ddq_d)) < 0.01:
-                return list(q_d), True
-            return self._stream.step(q_d, state.dq_d, state.ddq_d, None), False
-        if self._cycles % 10 == 0 and np.abs(path[0] - q_d).max() > MAX_PATH_GAP_RAD + np.abs(path[1]).max() * 0.002:
-            self.stop("the stream left the guarded path")
-        return self._stream.step(q_d, state.dq_d, state.ddq_d, path), False
+        self._exchange(state)
+        self._prepare(CYCLE_S, None)
 
 
 def _describe(mode: str) -> str:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import ruckig
 
 from keyhole.geometry.poses import Floats
 from keyhole.robots.robot import Robot
@@ -17,6 +16,8 @@ MAX_CORRECTION = 0.02  # rad/s
 
 class Stream:
     def __init__(self, robot: Robot) -> None:
+        import ruckig  # an extra
+
         count = len(robot.joint_names)
         self._generator = ruckig.Ruckig(count, CYCLE_S)
         self._input, self._output = ruckig.InputParameter(count), ruckig.OutputParameter(count)
@@ -27,22 +28,31 @@ class Stream:
         self._input.max_jerk = (SHARE * robot.per_joint("jerk")[:count]).tolist()
         self._speed = 0.95 * robot.chain.speed[:count]
         self._last: list[float] | None = None
+        self._before: Sequence[float] | None = None
 
     def restart(self) -> None:
-        self._last = None
+        self._last = self._before = None
 
-    def step(self, q_d: Sequence[float], dq_d: Sequence[float], ddq_d: Sequence[float], path: Floats | None) -> list[float]:
-        """The next command. `q_d` and its rates are the robot's view of the last, across any missed cycle.
+    def continues(self, q_d: Sequence[float]) -> bool:
+        """Whether the robot's last command is the one that the latest `step` went on from."""
+        return self._before is not None and max(abs(a - b) for a, b in zip(q_d, self._before, strict=True)) < SAME_RAD
+
+    def step(self, path: Floats | None, view: tuple[list[float], list[float], list[float]] | None) -> list[float] | None:
+        """The command that follows the last, or follows the robot's `view` of it: `q_d`, `dq_d` and `ddq_d`.
 
         `path` is the position, velocity and acceleration to be at by then. None means stop.
         """
         given = self._input
-        if self._last is not None and max(abs(a - b) for a, b in zip(q_d, self._last, strict=True)) < SAME_RAD:
-            self._output.pass_to_input(given)  # finer than the robot's view, which is in single precision
-            q_d = self._last
-        else:
+        if view is not None:
+            q_d, dq_d, ddq_d = view
             velocity = np.array(dq_d) + 0.5 * CYCLE_S * np.array(ddq_d)  # a backward difference is half a cycle old
             given.current_position, given.current_velocity, given.current_acceleration = q_d, velocity.tolist(), ddq_d
+        elif self._last is None:
+            return None
+        else:
+            self._output.pass_to_input(given)  # finer than the robot's view, which is in single precision
+            q_d = self._last
+        self._before = q_d
         if path is None:
             given.target_velocity = given.target_acceleration = [0.0] * len(q_d)
         else:

@@ -17,6 +17,7 @@ BEND_SHARE = 0.35
 CRUISE_BEND_SHARE = 0.2
 TIP_DRIFT_M = 0.00005  # how far the stop may leave the straight line before the arm is slowed
 MAX_STOP_RAD = 0.15  # over a longer stop a parabola no longer describes a link's path
+WATCHED_PORT_SHARE = 0.5  # a real arm slows while its measured port error is over this share of the tolerance
 MIN_PORT_LIMIT_M = 0.00001
 
 
@@ -85,6 +86,8 @@ def holds_task(core: Record, arm: Record) -> bool:
         limit = min(_port_limit(core, arm, core.poses), _port_limit(core, arm, core.other_poses))
         drift = (x - now[0] - steps * (now[0] - before[0]), y - now[1] - steps * (now[1] - before[1]), 0.0)
         share = max(share, norm(drift) / (0.35 * limit))
+        if arm.real and not arm.straight:
+            share = max(share, (arm.measured_port_error / (WATCHED_PORT_SHARE * arm.port_tolerance)) ** 12)
         # An arm that starts off centre may stay so, but not get worse.
         limit = max(limit, norm((before[0], before[1], 0.0)) + 1e-9)
         holds &= max(x * x + y * y, now[0] ** 2 + now[1] ** 2) <= limit * limit

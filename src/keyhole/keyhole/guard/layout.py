@@ -96,6 +96,7 @@ class Layout:
             "settle_s": max(0.015 if arm.ideal else 0.05, 4 * self.cell.period_s),
             "reaction_s": 0.15 if arm.ideal else 0.5,
             "delay_s": 0.02 if self.cell.spec.lockstep else 0.1,
+            "real": not arm.spec.simulated,
             "allowance": allowance_m(arm),
             "load_rows": 0 if arm.ideal else 3,
             "port_budget": 1.0,

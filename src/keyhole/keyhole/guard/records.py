@@ -78,7 +78,7 @@ ARM = record(
     first=INDEX, end=INDEX, joints=INDEX, first_output=INDEX, first_frame=INDEX, end_frame=INDEX, shaft=INDEX,
     tip_frame=INDEX, tip_in_frame=3, tip_axes_in_frame=(3, 3), across_in_frame=(2, 3),
     has_port=bool, port_rows=INDEX, port=3, port_axis=3, port_tolerance=float, port_share=float,
-    hole_diameter=float, shaft_diameter=float, turns_freely=bool, straight=bool,
+    hole_diameter=float, shaft_diameter=float, turns_freely=bool, straight=bool, real=bool,
     tip_speed=float, settle_s=float, reaction_s=float, delay_s=float, min_manipulability=float,
     load_rows=INDEX, port_budget=float, allowance=float,
     # The request.
