@@ -1,8 +1,9 @@
 """FR3 or Panda arms, through their own network interface."""
 
-from keyhole_ros.launching import description
 from launch import LaunchDescription
+
+from keyhole_ros.launching import description
 
 
 def generate_launch_description() -> LaunchDescription:
-    return description("franka.yaml", simulation=False)
+    return description("franka.yaml", "enable")

@@ -1,7 +1,8 @@
 """A simulated cell, in a ROS domain of its own."""
 
-from keyhole_ros.launching import description
 from launch import LaunchDescription
+
+from keyhole_ros.launching import description
 
 
 def generate_launch_description() -> LaunchDescription:

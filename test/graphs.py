@@ -69,7 +69,9 @@ class Client:
         deadline = time.monotonic() + PATIENCE_S
         while not (result := condition()):
             last = {topic: messages[-1] for topic, messages in self.heard.items() if messages and "status" in topic}
-            assert time.monotonic() < deadline, f"never happened: {what} {[(m.state, m.mode, m.reason) for m in last.values()]}"
+            assert time.monotonic() < deadline, (
+                f"never happened: {what} {[(m.state, m.mode, m.reason) for m in last.values()]}"
+            )
             self.executor.spin_once(timeout_sec=0.02)
         return result
 
@@ -105,7 +107,10 @@ class Client:
         heard.clear()
 
         def matches(status):
-            same = (value in status.reason if key == "reason" else getattr(status, key) == value for key, value in fields.items())
+            same = (
+                value in status.reason if key == "reason" else getattr(status, key) == value
+                for key, value in fields.items()
+            )
             return status.joints and all(same) and condition(status)
 
         return self.until(lambda: heard and matches(heard[-1]) and heard[-1], f"a status with {fields}")
@@ -122,7 +127,17 @@ class Graph(Client):
     def __init__(self, folder, *arguments):
         super().__init__(free_domain())
         self.out = folder / "out"
-        command = [sys.executable, "-m", "keyhole", *map(str, arguments), "--out", str(self.out), "--json", "--domain", str(self.domain)]
+        command = [
+            sys.executable,
+            "-m",
+            "keyhole",
+            *map(str, arguments),
+            "--out",
+            str(self.out),
+            "--json",
+            "--domain",
+            str(self.domain),
+        ]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=self.environment)
         self.children = []
 

@@ -3,9 +3,9 @@ import nibabel
 import nrrd
 import numpy as np
 import pytest
-import rig
 import trimesh
 
+import rig
 from keyhole import Cell, InputError
 from keyhole.geometry import phantoms
 from keyhole.geometry.labels import load_voxels
@@ -32,7 +32,11 @@ MESHES = {
     "sofa_liver_cm.obj": (63.9, 49.1, 44.1),
     "gallbladder_tets_mm.vtk": (79.8, 51.7, 48.2),  # less the one node that is in no element
 }
-LABELS = {"abdomen_ct_labels.nii.gz": "gallbladder", "chest.seg.nrrd": "Right Lung", "chest_overlapping.seg.nrrd": "overlapping sphere"}
+LABELS = {
+    "abdomen_ct_labels.nii.gz": "gallbladder",
+    "chest.seg.nrrd": "Right Lung",
+    "chest_overlapping.seg.nrrd": "overlapping sphere",
+}
 
 
 def write(path, scale=1000.0):
@@ -90,13 +94,21 @@ def test_any_axis_order_and_format_gives_the_same_voxels_in_lps(tmp_path, volume
     nibabel.save(image.as_reoriented([[2, -1], [0, 1], [1, -1]]), tmp_path / "b.nii")
     lps = np.diag([-1, -1, 1, 1]) @ ras
     for name, space, affine in (("c.nrrd", "RAS", ras), ("d.seg.nrrd", "left-posterior-superior", lps)):
-        nrrd.write(str(tmp_path / name), labels, {"space": space, "space directions": affine[:3, :3].T, "space origin": affine[:3, 3]})
+        nrrd.write(
+            str(tmp_path / name),
+            labels,
+            {"space": space, "space directions": affine[:3, :3].T, "space origin": affine[:3, 3]},
+        )
     expected = moved(lps, np.argwhere(labels == 5)) / 1000
     for name in ("a.nii.gz", "b.nii", "c.nrrd", "d.seg.nrrd"):
-        assert centres(load_voxels(tmp_path / name, [5], None)) == pytest.approx(expected[np.lexsort(expected.round(6).T)], abs=1e-7)
+        assert centres(load_voxels(tmp_path / name, [5], None)) == pytest.approx(
+            expected[np.lexsort(expected.round(6).T)], abs=1e-7
+        )
 
 
-@pytest.mark.parametrize(("label", "cause"), [(7, "absent or empty.*5, 9"), (0, "absent"), ("liver", "unknown label"), (None, "say which")])
+@pytest.mark.parametrize(
+    ("label", "cause"), [(7, "absent or empty.*5, 9"), (0, "absent"), ("liver", "unknown label"), (None, "say which")]
+)
 def test_a_label_that_is_not_there_is_refused(tmp_path, volume, label, cause):
     nibabel.save(nibabel.Nifti1Image(*volume), tmp_path / "a.nii.gz")
     with pytest.raises(InputError, match=cause):
@@ -143,7 +155,9 @@ def test_real_anatomy_loads_and_is_guarded(data, name):
 def test_real_labels_by_name_and_number(data):
     abdomen, layered = data / "anatomy/abdomen_ct_labels.nii.gz", data / "anatomy/chest_overlapping.seg.nrrd"
     assert (load_voxels(abdomen, ["aorta"], None).mask == load_voxels(abdomen, [52], None).mask).all()
-    assert load_voxels(abdomen, ["liver"], None).cut_by_edge and not load_voxels(abdomen, ["pancreas"], None).cut_by_edge
+    assert (
+        load_voxels(abdomen, ["liver"], None).cut_by_edge and not load_voxels(abdomen, ["pancreas"], None).cut_by_edge
+    )
     with pytest.raises(InputError, match="several layers"):
         load_voxels(layered, [1], None)
     with pytest.raises(InputError, match="Gmsh format 1"):

@@ -48,7 +48,13 @@ def bench(tmp_path, capsys):
 
         def calibrate(self, what, q, points=None):
             header = [f"q{j}" for j in range(1, 8)] + ([] if points is None else list("xyz"))
-            np.savetxt(tmp_path / "s.csv", q if points is None else np.hstack([q, points]), delimiter=",", header=",".join(header), comments="")
+            np.savetxt(
+                tmp_path / "s.csv",
+                q if points is None else np.hstack([q, points]),
+                delimiter=",",
+                header=",".join(header),
+                comments="",
+            )
             status = main(["calibrate", what, str(self.path), str(tmp_path / "s.csv"), "--json"])
             printed = capsys.readouterr()
             return json.loads(printed.out) if status == 0 else printed.err
@@ -69,7 +75,9 @@ def test_tool_tip_by_pivoting(bench):
 
 def test_port_from_shaft_lines(bench):
     port, directions = np.array([0.48, 0.03, 0.17]), bench.directions(30, 0.5)
-    bench.calibrate("port", bench.joints(bench.truth(), port + 0.08 * directions + bench.noise(30), directions=directions))
+    bench.calibrate(
+        "port", bench.joints(bench.truth(), port + 0.08 * directions + bench.noise(30), directions=directions)
+    )
     assert np.linalg.norm(Cell.load(bench.path).arms["a"].port.xyz - port) < WITHIN_M
 
 
@@ -83,16 +91,26 @@ def test_base_from_known_points(bench):
 
 @pytest.mark.parametrize(("landmarks", "count"), [(True, 20), (False, 250)])
 def test_anatomy_from_touched_points(bench, landmarks, count):
-    vertices, truth = Cell.load(bench.path).anatomy["liver"].shape.vertices, pose([0.505, -0.004, 0.033], [0.04, -0.03, 0.08])
+    vertices, truth = (
+        Cell.load(bench.path).anatomy["liver"].shape.vertices,
+        pose([0.505, -0.004, 0.033], [0.04, -0.03, 0.08]),
+    )
     touched = bench.random.choice(vertices[vertices[:, 2] > -0.01], count)
-    bench.calibrate("anatomy", bench.joints(bench.truth(), moved(truth, touched) + bench.noise(count)), touched if landmarks else None)
+    bench.calibrate(
+        "anatomy",
+        bench.joints(bench.truth(), moved(truth, touched) + bench.noise(count)),
+        touched if landmarks else None,
+    )
     fitted = Cell.load(bench.path).anatomy["liver"].pose
     assert np.linalg.norm(moved(fitted, vertices) - moved(truth, vertices), axis=1).max() < WITHIN_M
 
 
 @pytest.mark.parametrize("rides", [False, True])
 def test_hand_eye(bench, rides):
-    robot, truth = bench.truth(), pose([0.04, 0.01, 0.2], [0.1, -0.2, 2.5]) if rides else pose([0.5, 0.05, 0.3], [3.0, 0.1, -1])
+    robot, truth = (
+        bench.truth(),
+        pose([0.04, 0.01, 0.2], [0.1, -0.2, 2.5]) if rides else pose([0.5, 0.05, 0.3], [3.0, 0.1, -1]),
+    )
     q = bench.joints(robot, bench.random.uniform([0.38, -0.06, 0.03], [0.5, 0.06, 0.13], (100, 3)), tilt=0.4)
     if rides:
         q[:, 6] = bench.random.uniform(-2, 2, len(q))
@@ -102,7 +120,12 @@ def test_hand_eye(bench, rides):
         seen = moved(np.linalg.inv(truth), robot.tip_pose(q)[:, :3, 3])
     bench.calibrate("camera", q, seen + bench.noise(len(q)))
     fitted = Cell.load(bench.path).spec.cameras["camera"].pose
-    assert np.linalg.norm(Rotation.from_euler("xyz", fitted.rpy).apply(seen) + fitted.xyz - moved(truth, seen), axis=1).max() < WITHIN_M
+    assert (
+        np.linalg.norm(
+            Rotation.from_euler("xyz", fitted.rpy).apply(seen) + fitted.xyz - moved(truth, seen), axis=1
+        ).max()
+        < WITHIN_M
+    )
 
 
 def test_samples_that_cannot_determine_it_are_refused_and_nothing_is_written(bench):
@@ -113,7 +136,9 @@ def test_samples_that_cannot_determine_it_are_refused_and_nothing_is_written(ben
     assert "not on one line" in bench.calibrate("base", bench.joints(robot, line), line)
     assert "not on one line" in bench.calibrate("camera", bench.joints(robot, line), line)
     assert "needs the columns x, y, z" in bench.calibrate("base", upright)
-    assert "touch more points" in bench.calibrate("anatomy", bench.joints(robot, np.array([0.5, 0, 0.06]) + bench.noise(12)))
+    assert "touch more points" in bench.calibrate(
+        "anatomy", bench.joints(robot, np.array([0.5, 0, 0.06]) + bench.noise(12))
+    )
     slipped = bench.joints(robot, np.array([0.5, 0, 0.1]) + 0.01 * (np.arange(30) == 7)[:, None], tilt=0.5)
     assert "the worst is line 9" in bench.calibrate("tool", slipped)
     assert bench.path.read_text() == CELL and not list(bench.path.parent.glob("*before*"))

@@ -35,13 +35,19 @@ def test_the_default_cell_passes_and_writes_its_results(keyhole):
     status, score = keyhole("run")
     out, arm = Path(score.pop("out")), score["arms"]["left"]
     assert status == 0 and score["passed"] and score == json.loads((out / "score.json").read_text())
-    assert 0.0037 <= arm["min_clearance"] < 0.0045 and arm["unguarded_min_clearance"] < -0.02 and arm["interventions"] == 1
+    assert (
+        0.0037 <= arm["min_clearance"] < 0.0045 and arm["unguarded_min_clearance"] < -0.02 and arm["interventions"] == 1
+    )
     trace = polars.read_csv(out / "traces/left.csv")
     assert trace.columns[:8] == ["t", *(f"q{j}" for j in range(1, 8))] and len(trace) == 13 * 500 + 1
     tips = Cell.load(ROOT / "config/sim.yaml").tips(trace[:, 1:8].to_numpy())[:, 0]
     assert np.linalg.norm(np.diff(tips, axis=0), axis=1).sum() == pytest.approx(arm["path_length"], rel=0.02)
     page = (out / "report.html").read_text()
-    assert "<h1>Passed</h1>" in page and page.count('src="data:image/png') == page.count("src=") == 5 and "href" not in page
+    assert (
+        "<h1>Passed</h1>" in page
+        and page.count('src="data:image/png') == page.count("src=") == 5
+        and "href" not in page
+    )
 
 
 def test_a_users_organ_is_put_under_the_port_and_its_name_stays_text(keyhole, tmp_path):
@@ -92,8 +98,8 @@ def test_compare_shows_what_each_fixture_gains(keyhole):
     _, found = keyhole("compare")
     guarded, unguarded = found["wall"].values()
     assert guarded == pytest.approx(0.01, abs=5e-6) and unguarded < -0.03
-    assert list(found["port"].values())[0] < 0.00005 and list(found["port"].values())[1] > 0.02
-    assert list(found["remote_centre"].values())[0] < 0.000013 and list(found["remote_centre"].values())[1] > 0.09
+    (held, clamped), (mimicked, naive) = found["port"].values(), found["remote_centre"].values()
+    assert held < 0.00005 and clamped > 0.02 and mimicked < 0.000013 and naive > 0.09
     inner, outer, field, mesh = list(found["organ_models"].values())[:4]
     assert inner < 0 and outer > 0.01 and 0.004 <= field < 0.0044 and mesh == pytest.approx(0.004, abs=5e-5)
 
@@ -111,11 +117,20 @@ def test_help_loads_no_heavy_library():
 
 def test_the_manual_shows_only_real_commands_and_names_every_key():
     pages = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
-    commands = [line for text in pages.values() for line in re.findall(r"^(?:\./run|keyhole) (?!test|exec)([^#\n]*)", text, re.M)]
+    commands = [
+        line
+        for text in pages.values()
+        for line in re.findall(r"^(?:\./run|keyhole) (?!test|exec)([^#\n]*)", text, re.M)
+    ]
     assert len(commands) > 10
     for line in commands:
         _parser().parse_args(shlex.split(line))
     sections = [kind for kind in vars(cell_file).values() if isinstance(kind, type) and issubclass(kind, Section)]
-    assert [key for kind in sections for key in kind.model_fields if not re.search(rf"[`.{{ ]{key}[`:.]", pages["cell-file.md"])] == []
+    assert [
+        key
+        for kind in sections
+        for key in kind.model_fields
+        if not re.search(rf"[`.{{ ]{key}[`:.]", pages["cell-file.md"])
+    ] == []
     tests = "".join(path.read_text() for path in ROOT.glob("test/test_*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", pages["safety.md"]) if f"def {name}(" not in tests] == []

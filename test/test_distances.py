@@ -58,12 +58,16 @@ def test_skipping_steps_keeps_the_least_distance():
 def assert_conservative(baked, most_lost_m):
     surface = baked.surface
     random = np.random.default_rng(0)
-    points = surface.vertices[random.integers(len(surface.vertices), size=20_000)] + random.normal(0, 0.005, (20_000, 3))
+    points = surface.vertices[random.integers(len(surface.vertices), size=20_000)] + random.normal(
+        0, 0.005, (20_000, 3)
+    )
     points[:500] += random.normal(0, 0.05, (500, 3))  # off the grid too
     truth = np.sqrt(igl.point_mesh_squared_distance(points, surface.vertices, surface.faces)[0])
     distances, normals = baked.distances(points)
     assert (distances <= truth + 1e-12).all()
-    working = (truth > 0.004) & (truth < 0.009) & (np.abs(igl.winding_number(surface.vertices, surface.faces, points)) < 0.5)
+    working = (
+        (truth > 0.004) & (truth < 0.009) & (np.abs(igl.winding_number(surface.vertices, surface.faces, points)) < 0.5)
+    )
     assert np.percentile((truth - distances)[working], 99) < most_lost_m
     assert (baked.distances(points + 1e-6 * normals)[0] > distances)[working].all()
 

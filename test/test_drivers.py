@@ -5,9 +5,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import rig
-from rig import PORT, Rig, arm, sphere
 
+import rig
 from keyhole import Cell, InputError
 from keyhole.arms import franka
 from keyhole.arms.follower import Follower
@@ -20,6 +19,7 @@ from keyhole.loop.master import Master
 from keyhole.loop.procedures import depth_m
 from keyhole.loop.sources import Arbiter
 from keyhole.spec.cell_file import MasterSpec
+from rig import PORT, Rig, arm, sphere
 
 BALL = {"anatomy": {"ball": sphere()}}
 
@@ -61,7 +61,11 @@ class FakeFranka:
 @pytest.fixture
 def panda(monkeypatch):
     def connect(fake, exchange):
-        library = SimpleNamespace(Robot=lambda *_: fake, RealtimeConfig=SimpleNamespace(kIgnore=1), JointPositions=lambda q: SimpleNamespace(q=q))
+        library = SimpleNamespace(
+            Robot=lambda *_: fake,
+            RealtimeConfig=SimpleNamespace(kIgnore=1),
+            JointPositions=lambda q: SimpleNamespace(q=q),
+        )
         monkeypatch.setitem(sys.modules, "panda_py.libfranka", library)
         real = arm(robot="panda", backend="franka", address="192.0.2.1", tool={"mass": 0.4})
         return franka.Franka(rig.cell(real).arms["a"], 0.002, exchange)
@@ -100,7 +104,12 @@ def test_a_franka_gets_its_payload_and_thresholds_and_recovers_only_on_request(p
     driver.recovering = True
     driver.spin()
     assert driver.fault is None and "automatic_error_recovery" in fake.calls
-    assert fake.calls["set_load"][0] == 0.4 and fake.calls["set_collision_behavior"] == ([10] * 7, [10] * 7, [15] * 6, [15] * 6)
+    assert fake.calls["set_load"][0] == 0.4 and fake.calls["set_collision_behavior"] == (
+        [10] * 7,
+        [10] * 7,
+        [15] * 6,
+        [15] * 6,
+    )
     fake.mode = "kIdle"
     driver.push(plans(0.002)[1][0]._replace(q=rig.cell().start + 0.1))
     driver.spin()
@@ -121,7 +130,9 @@ def test_the_follower_keeps_its_lead_between_two_clocks_and_never_reverses(skew)
         while sent < k / 2 * (1 + skew):
             follower.push(first._replace(q=np.array([0.002 * (sent := sent + 1)])))
         path.append(follower.advance(0.001)[0, 0])
-    assert not follower.starved and np.diff(path).min() >= 0 and 0.002 * sent - path[-1] == pytest.approx(0.035, abs=0.012)
+    assert (
+        not follower.starved and np.diff(path).min() >= 0 and 0.002 * sent - path[-1] == pytest.approx(0.035, abs=0.012)
+    )
 
 
 def test_publishers_whose_numbers_coincide_are_both_ignored():
@@ -134,11 +145,17 @@ class Cockpit:
     """A master, a simulated MTM, and a guarded PSM, with delay in both directions."""
 
     def __init__(self, delay_s=0.0):
-        self.run = Rig(rig.cell(arm(robot="psm_classic"), anatomy={"floor": {"plane": {}, "pose": {"xyz": [0, 0, 0.06]}}}))
+        self.run = Rig(
+            rig.cell(arm(robot="psm_classic"), anatomy={"floor": {"plane": {}, "pose": {"xyz": [0, 0, 0.06]}}})
+        )
         self.master, self.mtm, self.now_s = Master(MasterSpec(arm="a", scale=0.5), self.run.arm, 300), Mtm(), 0.0
         self.mtm.state, self.mtm.homed, self.mtm.absolute = "ENABLED", True, True
         self.master.enabled, self.master.gripper = True, 0.0
-        self.poses, self.forces, self.hand = [self.mtm.pose.copy()] * (1 + round(delay_s * 100)), [np.zeros(3)] * round(delay_s * 100), []
+        self.poses, self.forces, self.hand = (
+            [self.mtm.pose.copy()] * (1 + round(delay_s * 100)),
+            [np.zeros(3)] * round(delay_s * 100),
+            [],
+        )
 
     def go(self, seconds):
         for _ in range(round(seconds * 100)):
@@ -190,11 +207,21 @@ class Lab:
     """A controller that believes that its arm is real, on a simulated one."""
 
     def __init__(self, **one):
-        real = {"backend": "dvrk"} if one.get("robot", "").startswith("psm") else {"backend": "franka", "address": "192.0.2.1"}
+        real = (
+            {"backend": "dvrk"}
+            if one.get("robot", "").startswith("psm")
+            else {"backend": "franka", "address": "192.0.2.1"}
+        )
         simulated = Cell.from_dict({"arms": {"a": arm(**one, backend="mujoco")}})
         self.cell = Cell.from_dict({"arms": {"a": arm(**one | real | {"port": {"xyz": list(PORT)}})}, **BALL})
         self.controller, self.plant = Controller(self.cell), simulate(simulated.arms["a"], 0.002)
-        self.arm, self.channel, self.log, self.now_s, self.sent = self.cell.arms["a"], self.controller.channels["a"], [], 0.0, 0
+        self.arm, self.channel, self.log, self.now_s, self.sent = (
+            self.cell.arms["a"],
+            self.controller.channels["a"],
+            [],
+            0.0,
+            0,
+        )
         self.channel.state, self.channel.jaw_seen, self.command = "ENABLED", True, self.plant.position.copy()
 
     def go(self, seconds, command=None, tip=None, until=None):
@@ -277,9 +304,13 @@ def test_a_psm_with_another_tool_is_not_enabled():
     lab.controller.on_tool("a", "CADIERE_FORCEPS:400049")
     assert "jaw_length" in lab.go(0.1, "enable").reason
     lab.controller.on_tool("a", "LARGE_NEEDLE_DRIVER:400006")
-    lab.channel.reported_flange = (np.linalg.inv(lab.arm.base) @ lab.arm.robot.flange_pose(lab.plant.position) @ pose([0.003, 0, 0]))[:3, 3]
+    lab.channel.reported_flange = (
+        np.linalg.inv(lab.arm.base) @ lab.arm.robot.flange_pose(lab.plant.position) @ pose([0.003, 0, 0])
+    )[:3, 3]
     assert "3.0 mm from where the model has it" in lab.go(0.1).reason and lab.sent == 0
     longer = rig.cell(arm(robot="psm_classic", tool={"jaw_length": 0.02})).arms["a"].robot
-    assert np.linalg.norm((longer.tip_pose(longer.home) - longer.flange_pose(longer.home))[:3, 3]) == pytest.approx(0.02)
+    assert np.linalg.norm((longer.tip_pose(longer.home) - longer.flange_pose(longer.home))[:3, 3]) == pytest.approx(
+        0.02
+    )
     with pytest.raises(InputError, match="drives fr3 and panda"):
         rig.cell(arm(robot="psm_si", backend="franka"))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+
 from graphs import Graph, hostile_script, write_cell
 
 from geometry_msgs.msg import PoseStamped, WrenchStamped  # isort: skip
@@ -28,8 +29,14 @@ CELL = {
 def lab(folder, *options, cell=CELL, homed=True, **parameters):
     path = write_cell(folder, cell)
     with Graph(folder, "up", path, *options) as graph:
-        values = [word for key, value in (parameters | {"cell": path, "homed": homed}).items() for word in ("-p", f"{key}:={value}")]
-        dvrk = subprocess.Popen([sys.executable, "-m", "keyhole_ros.nodes.dvrk_simulator", "--ros-args", *values], env=graph.environment)
+        values = [
+            word
+            for key, value in (parameters | {"cell": path, "homed": homed}).items()
+            for word in ("-p", f"{key}:={value}")
+        ]
+        dvrk = subprocess.Popen(
+            [sys.executable, "-m", "keyhole_ros.nodes.dvrk_simulator", "--ros-args", *values], env=graph.environment
+        )
         try:
             graph.dvrk, graph.cell = dvrk, Cell.load(path)
             yield graph
@@ -86,8 +93,12 @@ def test_a_session_from_power_on_through_a_tool_change(tmp_path):
         graph.status("PSM1", state="fault", reason="PSM1 is FAULT")
         subprocess.run([sys.executable, "-m", "keyhole", "send", "PSM1", "enable"], env=graph.environment, check=False)
         graph.status("PSM1", state="holding", reason="no target")
-        subprocess.run([sys.executable, "-m", "keyhole", "touch", "PSM1", tmp_path / "s.csv"], env=graph.environment, check=True)
-        assert tip(np.loadtxt(tmp_path / "s.csv", delimiter=",", skiprows=1)) == pytest.approx((0.01, 0, 0.08), abs=0.0005)
+        subprocess.run(
+            [sys.executable, "-m", "keyhole", "touch", "PSM1", tmp_path / "s.csv"], env=graph.environment, check=True
+        )
+        assert tip(np.loadtxt(tmp_path / "s.csv", delimiter=",", skiprows=1)) == pytest.approx(
+            (0.01, 0, 0.08), abs=0.0005
+        )
 
         graph.dvrk.kill()
         graph.status("PSM1", state="fault", reason="older than 50 ms")

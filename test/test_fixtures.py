@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 import pytest
-import rig
-from rig import PORT, START, Rig, arm, sphere
 from scipy.spatial.transform import Rotation
 
+import rig
 from keyhole import Cell, InputError
 from keyhole.episodes import exact
 from keyhole.fixtures import Barrier, Custom, Fixture, register_fixture
 from keyhole.geometry.poses import pose
 from keyhole.trials import comparisons
+from rig import PORT, START, Rig, arm, sphere
 
 ROBOTS = ["fr3", "psm_classic"]
 
@@ -50,7 +50,11 @@ def test_a_5_mm_shaft_in_a_6_mm_hole_stops_short_of_34_degrees():
 
 
 def test_insertion_depth_is_limited_both_ways():
-    run = Rig(rig.cell(arm(port={"xyz": list(PORT), "min_depth": 0.03, "max_depth": 0.08}))).go([0.5, 0, 0], 2).go([0.5, 0, 0.3], 2)
+    run = (
+        Rig(rig.cell(arm(port={"xyz": list(PORT), "min_depth": 0.03, "max_depth": 0.08})))
+        .go([0.5, 0, 0], 2)
+        .go([0.5, 0, 0.3], 2)
+    )
     depths = np.linalg.norm(run.tips - PORT, axis=1)
     assert (depths.min(), depths.max()) == pytest.approx((0.03, 0.08), abs=3e-5)
 
@@ -61,7 +65,9 @@ def test_guidance_holds_the_path_and_its_stiffness_scales_the_error():
 
 
 def test_a_wall_outranks_guidance_to_a_point():
-    run = Rig(rig.cell(anatomy={"ball": sphere()}, fixtures={"aim": {"type": "guidance", "point": [0.5, 0, 0.04]}})).go([0.6, 0.1, 0.1], 3)
+    run = Rig(rig.cell(anatomy={"ball": sphere()}, fixtures={"aim": {"type": "guidance", "point": [0.5, 0, 0.04]}})).go(
+        [0.6, 0.1, 0.1], 3
+    )
     assert run.tips[-1] == pytest.approx([0.5, 0, 0.0665], abs=2e-5)
 
 
@@ -73,7 +79,11 @@ def test_the_instrument_gives_way_to_a_moving_organ(shape, velocity_given):
     poses = np.array([pose(rest + np.array([0, 0, 0.01 * np.sin(2 * t)]), (0, 0.1 * np.sin(2 * t), 0)) for t in t_s])
     for k in range(0, 2500, 10):  # poses at 50 Hz
         rate = 2 * np.cos(2 * t_s[k])
-        run.guard.move("organ", poses[k], **({"velocity": [0, 0, 0.01 * rate], "spin": [0, 0.1 * rate, 0]} if velocity_given else {}))
+        run.guard.move(
+            "organ",
+            poses[k],
+            **({"velocity": [0, 0, 0.01 * rate], "spin": [0, 0.1 * rate, 0]} if velocity_given else {}),
+        )
         run.go([0.5, 0, 0.06], 0.02)
     clearance = exact.clearances_m(run.arm, run.q[2:-1], run.cell.anatomy["organ"].wall(run.arm), poses)
     assert 0.004 <= clearance.min() < 0.005 and np.ptp(run.tips[500:, 2]) > 0.015 and run.step.state == "following"
@@ -95,7 +105,9 @@ def least_apart(run, bodies):
 def test_two_exactly_parallel_shafts_keep_apart(solver):
     # One points down and the other up, so that the arms themselves are far apart.
     upper = arm(port=None, start={"tip": [0.48, 0, 0.1]})
-    lower = arm(port=None, base={"xyz": [1.0, 0, 0.35], "rpy": [np.pi, 0, np.pi]}, start={"joints": list(rig.cell(upper).start)})
+    lower = arm(
+        port=None, base={"xyz": [1.0, 0, 0.35], "rpy": [np.pi, 0, np.pi]}, start={"joints": list(rig.cell(upper).start)}
+    )
     run = Rig(Cell.from_dict({"arms": {"a": upper, "b": lower}, "solver": solver, "rate": 250}))
     tips = run.cell.tips(run.cell.start)
     assert run.cell.arms["a"].start_direction == pytest.approx(-run.cell.arms["b"].start_direction, abs=1e-9)
@@ -126,17 +138,28 @@ def test_roll_is_followed_and_the_swing_that_the_port_forbids_is_returned():
     start = Rotation.from_matrix(run.arm.robot.tip_pose(run.arm.start)[:3, :3])
     rolled = start * Rotation.from_rotvec([0, 0, 0.7])
     run.go(START, 2, orientations=[(Rotation.from_rotvec([0.3, 0, 0]) * rolled).as_quat()])
-    assert run.arm.robot.tip_pose(run.q[-1])[:3] == pytest.approx(np.column_stack([rolled.as_matrix(), START]), abs=1e-4)
+    assert run.arm.robot.tip_pose(run.q[-1])[:3] == pytest.approx(
+        np.column_stack([rolled.as_matrix(), START]), abs=1e-4
+    )
     assert run.step.rejected[0] == pytest.approx([0.3, 0, 0], abs=1e-6)
     run.go(START, 2, rolls=[-0.4])
-    assert (start.inv() * Rotation.from_matrix(run.arm.robot.tip_pose(run.q[-1])[:3, :3])).as_rotvec() == pytest.approx([0, 0, -0.4], abs=1e-4)
+    assert (start.inv() * Rotation.from_matrix(run.arm.robot.tip_pose(run.q[-1])[:3, :3])).as_rotvec() == pytest.approx(
+        [0, 0, -0.4], abs=1e-4
+    )
 
 
 def test_a_wrist_reaches_a_whole_pose_and_its_jaws_are_protected():
-    run = Rig(rig.cell(arm(robot="psm_classic"), anatomy={"beside": {"plane": {"normal": [-1, 0, 0]}, "pose": {"xyz": [0.53, 0, 0]}}}))
+    run = Rig(
+        rig.cell(
+            arm(robot="psm_classic"),
+            anatomy={"beside": {"plane": {"normal": [-1, 0, 0]}, "pose": {"xyz": [0.53, 0, 0]}}},
+        )
+    )
     asked = Rotation.from_rotvec([0.3, -0.5, 0.4]) * Rotation.from_matrix(run.arm.robot.tip_pose(run.arm.start)[:3, :3])
     run.go([0.51, 0, 0.08], 3, orientations=[asked.as_quat()], jaws=[1.2])
-    assert run.arm.robot.tip_pose(run.q[-1])[:3] == pytest.approx(np.column_stack([asked.as_matrix(), [0.51, 0, 0.08]]), abs=1e-4)
+    assert run.arm.robot.tip_pose(run.q[-1])[:3] == pytest.approx(
+        np.column_stack([asked.as_matrix(), [0.51, 0, 0.08]]), abs=1e-4
+    )
     assert run.step.jaws == pytest.approx([1.2], abs=1e-4) and not run.step.rejected.any()
     run.go([0.55, 0, 0.08], 3, orientations=[asked.as_quat()], jaws=[1.2])
     assert run.clearance("beside").min() == pytest.approx(0.004, abs=5e-5)
@@ -146,7 +169,9 @@ def test_warning_and_force_rise_at_a_wall_and_are_bounded():
     run = Rig(rig.cell(anatomy={"ball": sphere()}))
     readings = [run.go([0.5, 0, z], 1.5).guard.feedback()[0] for z in (0.1, 0.0715, 0.0625, 0.0)]
     assert [r.warning for r in readings] == pytest.approx([0, 0.5, 1, 1], abs=1e-3)
-    assert np.array([r.force_n for r in readings]) == pytest.approx(np.outer([0, 0, 300 * 0.004, 3], [0, 0, 1]), abs=0.01)
+    assert np.array([r.force_n for r in readings]) == pytest.approx(
+        np.outer([0, 0, 300 * 0.004, 3], [0, 0, 1]), abs=0.01
+    )
     assert [r.clearance_m for r in readings] == pytest.approx([0.0375, 0.009, 0.004, 0.004], abs=1e-5)
     assert not run.go(None, 0.2).guard.feedback()[0].force_n.any()
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from graphs import Graph, hostile_script, write_cell
 
+from graphs import Graph, hostile_script, write_cell
 from keyhole import Cell
 from keyhole.episodes import exact
 
@@ -19,7 +19,7 @@ CELL = {
 }
 pytestmark = pytest.mark.skipif(
     not SERVER or [name for _, name in socket.if_nameindex()] != ["lo"],
-    reason="needs FRANKA_SIM_SERVER, and a network namespace with only loopback, as the server listens on every interface",
+    reason="needs FRANKA_SIM_SERVER, and a network namespace of its own: the server listens on every interface",
 )
 
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-import rig
-from rig import PORT, START, Rig, arm, dragged, sphere
 
+import rig
 from keyhole.episodes.score import score
 from keyhole.loop import offline
 from keyhole.spec.script import Script
 from keyhole.trials import comparisons, stress
+from rig import PORT, START, Rig, arm, dragged, sphere
 
 LIVER = {"phantom": "liver", "pose": {"xyz": [0.5, 0, 0.02]}}
 WALLS = {
@@ -43,11 +43,15 @@ def test_the_instrument_slides_at_the_margin_and_stays_in_its_port(cell, robot, 
 def test_a_pressed_tip_comes_to_the_nearest_free_point(cell):
     centre, target = np.array([0.5, 0, 0.02]), np.array([0.51, 0.005, 0.045])
     run = Rig(cell(anatomy={"ball": sphere(margin=0.01)})).go(target, 5)
-    assert run.tips[-1] == pytest.approx(centre + 0.0525 * (target - centre) / np.linalg.norm(target - centre), abs=2e-5)
+    assert run.tips[-1] == pytest.approx(
+        centre + 0.0525 * (target - centre) / np.linalg.norm(target - centre), abs=2e-5
+    )
 
 
 def test_the_middle_of_the_shaft_is_protected(cell):
-    run = Rig(cell(arm(start={"tip": [0.5, 0, 0.0]}), anatomy={"node": sphere((0.515, 0, 0.08), 0.002)})).go([0.58, 0, 0], 3)
+    run = Rig(cell(arm(start={"tip": [0.5, 0, 0.0]}), anatomy={"node": sphere((0.515, 0, 0.08), 0.002)})).go(
+        [0.58, 0, 0], 3
+    )
     assert run.clearance("node").min() == pytest.approx(0.004, abs=5e-5)
     assert np.linalg.norm(run.tips[-1] - [0.515, 0, 0.08]) > 0.05
 
@@ -59,7 +63,9 @@ def test_an_arm_with_dynamics_keeps_margin_and_port(robot):
     rows = np.array([(t + late, *tip, np.nan, np.nan) for t, *tip in jumps for late in (0, 1.2)])
     summary = score(cell, offline.run(cell, offline.scripted(cell, Script({"a": rows}), 2400), 2400)).summary
     assert summary["failures"] == []
-    assert 0.0037 <= summary["arms"]["a"]["min_clearance"] <= 0.0047 and summary["arms"]["a"]["max_port_error"] <= 0.0005
+    assert (
+        0.0037 <= summary["arms"]["a"]["min_clearance"] <= 0.0047 and summary["arms"]["a"]["max_port_error"] <= 0.0005
+    )
 
 
 def test_a_smooth_free_path_is_tracked():
@@ -102,7 +108,11 @@ def test_redundancy_draws_a_joint_away_from_its_limit():
 def test_a_start_inside_a_wall_can_leave_and_never_goes_deeper(cell, wall, below_m):
     top = Rig(rig.cell(anatomy={"wall": WALLS[wall]})).go([0.5, 0, 0.04], 2).tips[-1]
     start = top + below_m * (top - PORT) / np.linalg.norm(top - PORT)
-    run = Rig(cell(arm(start={"tip": list(start)}), anatomy={"wall": WALLS[wall]})).go([0.5, 0.003, -0.1], 0.5).go([0.6, 0, 0], 0.3)
+    run = (
+        Rig(cell(arm(start={"tip": list(start)}), anatomy={"wall": WALLS[wall]}))
+        .go([0.5, 0.003, -0.1], 0.5)
+        .go([0.6, 0, 0], 0.3)
+    )
     run.go(START, 2.5).assert_smooth()
     clearance = run.clearance("wall")
     assert clearance[0] < 0.003 and clearance.min() >= clearance[0] - 0.00005
@@ -120,7 +130,9 @@ def test_a_start_past_a_joint_limit_can_leave_and_never_goes_deeper(cell):
 def test_duplicate_and_parallel_rows_change_nothing(cell):
     plane = WALLS["plane"]
     lower = plane | {"pose": {"xyz": [0.5, 0, 0.0499999]}}
-    once, many = (Rig(cell(anatomy=walls)).go(dragged, 2.5) for walls in ({"a": plane}, {"a": plane, "b": plane, "c": lower}))
+    once, many = (
+        Rig(cell(anatomy=walls)).go(dragged, 2.5) for walls in ({"a": plane}, {"a": plane, "b": plane, "c": lower})
+    )
     assert many.tips == pytest.approx(once.tips, abs=2e-5) and many.guard.slack_steps == 0
 
 
@@ -128,7 +140,10 @@ def test_duplicate_and_parallel_rows_change_nothing(cell):
     "crease",
     [
         {"a": sphere((0.48, 0, 0.03), 0.022), "b": sphere((0.52, 0, 0.03), 0.022)},
-        {n: WALLS["box"] | {"pose": {"xyz": [0.5, 0, 0.03], "rpy": [0, tilt, 0]}} for n, tilt in (("a", 0.5), ("b", -0.5))},
+        {
+            n: WALLS["box"] | {"pose": {"xyz": [0.5, 0, 0.03], "rpy": [0, tilt, 0]}}
+            for n, tilt in (("a", 0.5), ("b", -0.5))
+        },
         {"a": LIVER | {"pose": {"xyz": [0.483, 0, 0.02]}}},
         {"a": WALLS["field"] | {"pose": {"xyz": [0.483, 0, 0.02]}}},
     ],
@@ -144,4 +159,6 @@ def test_a_tip_pressed_into_a_crease_does_not_chatter(cell, crease):
 @pytest.mark.parametrize("solver", ["daqp", "osqp"])
 def test_random_hostile_episodes_pass(solver):
     outcomes = [stress.episode(seed, solver=solver) for seed in range(24 if solver == "daqp" else 3)]
-    assert stress.summary(outcomes)["failed"] == [] and sum(outcome.touched for outcome in outcomes) >= len(outcomes) / 3
+    assert (
+        stress.summary(outcomes)["failed"] == [] and sum(outcome.touched for outcome in outcomes) >= len(outcomes) / 3
+    )

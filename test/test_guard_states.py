@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import rig
-from rig import START, Rig, arm, sphere
 
+import rig
 from keyhole import Guard, InputError
+from rig import START, Rig, arm, sphere
 
 DEEP = [0.53, 0.01, 0.0]
 
@@ -66,7 +66,10 @@ def test_a_fault_stops_the_arm_says_why_and_ends_only_by_enable(reason):
 
 
 def test_a_shaft_pushed_out_of_its_port_faults_even_if_the_tip_is_right():
-    run, elsewhere = Rig(rig.cell()).go(START, 0.01), rig.cell(arm(port={"xyz": [0.5, 0.00505, 0.15]}, start={"tip": [0.5, 0.001, 0.1]}))
+    run, elsewhere = (
+        Rig(rig.cell()).go(START, 0.01),
+        rig.cell(arm(port={"xyz": [0.5, 0.00505, 0.15]}, start={"tip": [0.5, 0.001, 0.1]})),
+    )
     fresh = Guard(run.cell)
     assert fresh.step(elsewhere.start, [START]).state == "fault" and "from its port" in fresh.fault
 
@@ -115,7 +118,9 @@ def test_a_lasting_error_is_corrected_and_keeps_the_arm_out_of_the_wall():
     assert tips[:, 2].min() > 0.02 + 0.04 + 0.0025 + 0.00395
 
 
-@pytest.mark.parametrize("limits", [{"joint_speed": 0.1}, {"joint_acceleration": 0.5}, {"joint_jerk": 300}, {"tip_speed": 0.005}])
+@pytest.mark.parametrize(
+    "limits", [{"joint_speed": 0.1}, {"joint_acceleration": 0.5}, {"joint_jerk": 300}, {"tip_speed": 0.005}]
+)
 def test_limits_from_the_cell_file_hold(limits):
     run = Rig(rig.cell(arm(limits=limits))).go(DEEP, 1).go([0.45, 0, 0.1], 1)
     ((key, limit),) = limits.items()
@@ -125,7 +130,15 @@ def test_limits_from_the_cell_file_hold(limits):
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"q": [0] * 6}, {"q": 0.1}, {"tips": [[1, 2]]}, {"tips": "up"}, {"orientations": [[0, 0, 1]]}, {"rolls": [1], "orientations": [[0, 0, 0, 1]]}]
+    "arguments",
+    [
+        {"q": [0] * 6},
+        {"q": 0.1},
+        {"tips": [[1, 2]]},
+        {"tips": "up"},
+        {"orientations": [[0, 0, 1]]},
+        {"rolls": [1], "orientations": [[0, 0, 0, 1]]},
+    ],
 )
 def test_a_refused_call_changes_nothing(arguments):
     run, twin = rushing(0.1), rushing(0.1)
@@ -136,5 +149,8 @@ def test_a_refused_call_changes_nothing(arguments):
 
 def test_lists_and_other_array_types_give_the_same_commands():
     cell = rig.cell()
-    first, second = Guard(cell).step(cell.start, np.array([[0.5, 0, 0.0625]])), Guard(cell).step(list(cell.start), np.float32([0.5, 0, 0.0625]))
+    first, second = (
+        Guard(cell).step(cell.start, np.array([[0.5, 0, 0.0625]])),
+        Guard(cell).step(list(cell.start), np.float32([0.5, 0, 0.0625])),
+    )
     assert (first.q == second.q).all() and (first.q != cell.start).any()

@@ -3,9 +3,9 @@ import xml.etree.ElementTree as ET
 import mujoco
 import numpy as np
 import pytest
-import rig
 from scipy.spatial.transform import Rotation
 
+import rig
 from keyhole import Cell, InputError, folders
 from keyhole.arms.mujoco_arm import MujocoArm
 from keyhole.geometry import poses
@@ -94,11 +94,17 @@ def test_quaternions_agree_with_scipy():
         assert matrix[:3, :3] == pytest.approx(rotation.as_matrix())
         assert abs(np.dot(poses.quaternion(matrix), rotation.as_quat())) == pytest.approx(1)
         assert poses.turned(poses.rotation_vector(matrix)) == pytest.approx(matrix)
-    assert poses.pose(rpy=(0.1, 0.2, 0.3))[:3, :3] == pytest.approx(Rotation.from_euler("xyz", (0.1, 0.2, 0.3)).as_matrix())
+    assert poses.pose(rpy=(0.1, 0.2, 0.3))[:3, :3] == pytest.approx(
+        Rotation.from_euler("xyz", (0.1, 0.2, 0.3)).as_matrix()
+    )
 
 
 def test_a_users_six_joint_arm_is_guarded_by_configuration_alone(tmp_path):
-    text = folders.shipped("urdf/fr3.urdf").read_text().replace('"fr3_joint7" type="revolute"', '"fr3_joint7" type="fixed"')
+    text = (
+        folders.shipped("urdf/fr3.urdf")
+        .read_text()
+        .replace('"fr3_joint7" type="revolute"', '"fr3_joint7" type="fixed"')
+    )
     (tmp_path / "six.urdf").write_text(text)
     raw = {"arms": {"a": rig.arm(robot="six.urdf")}, "anatomy": {"ball": rig.sphere()}}
     run = rig.Rig(Cell.from_dict(raw, tmp_path)).go(rig.dragged, 3)

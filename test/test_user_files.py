@@ -35,7 +35,9 @@ def script(folder, text):
     return Script.load(folder / "moves.csv", ["left"])
 
 
-@pytest.mark.parametrize("text", [CELL, "\ufeff" + CELL.replace("\n", "\r\n"), CELL.replace("robot: fr3", "Robot: FR3") + "table:\n"])
+@pytest.mark.parametrize(
+    "text", [CELL, "\ufeff" + CELL.replace("\n", "\r\n"), CELL.replace("robot: fr3", "Robot: FR3") + "table:\n"]
+)
 def test_a_cell_starts_with_its_tip_where_asked(tmp_path, text):
     cell = load(tmp_path, text)
     assert cell.rate == 500 and cell.arms["left"].port.tolerance == 0.0005
@@ -68,7 +70,11 @@ def test_a_cell_starts_with_its_tip_where_asked(tmp_path, text):
         ("rate: 5e2", "fixtures: {f: {type: cone, half_angle: 30}}", "fixtures.f.half_angle"),
         ("rate: 5e2", "rate: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("rate: 5e2", "rate: " + "[" * 5000, "over the limit"),
-        ("rate: 5e2", "a0: &a0 [0]\n" + "".join(f"a{k + 1}: &a{k + 1} [*a{k}, *a{k}, *a{k}]\n" for k in range(40)), "over the limit"),
+        (
+            "rate: 5e2",
+            "a0: &a0 [0]\n" + "".join(f"a{k + 1}: &a{k + 1} [*a{k}, *a{k}, *a{k}]\n" for k in range(40)),
+            "over the limit",
+        ),
     ],
 )
 def test_a_bad_cell_names_its_file_and_the_cause(tmp_path, old, new, cause):
@@ -119,7 +125,9 @@ def test_a_bad_script_names_its_line_and_the_cause(tmp_path, old, new, cause):
 
 
 def test_a_script_joins_its_rows_by_straight_lines(tmp_path):
-    moves = script(tmp_path, "t,arm,x,y,z,jaw\n1,left,0.2,0,0,\n3,left,0.4,0,0,0.5\n").starting_at({"left": np.zeros(3)})
+    moves = script(tmp_path, "t,arm,x,y,z,jaw\n1,left,0.2,0,0,\n3,left,0.4,0,0,0.5\n").starting_at(
+        {"left": np.zeros(3)}
+    )
     samples = moves.sample("left", np.array([0.5, 2, 9]))
     assert samples[:, 0] == pytest.approx([0.1, 0.3, 0.4])
     assert np.isnan(samples[:, 3]).all() and (samples[:, 4] == 0.5).all()

@@ -9,3 +9,6 @@ servo_acceleration: [4, 4, 4, 4, 5, 5, 6]
 stiffness: [3000, 3000, 3000, 2500, 2500, 2000, 2000]
 damping: [140, 150, 130, 100, 50, 45, 35]
 armature: [0.195, 0.195, 0.195, 0.195, 0.195, 0.195, 0.195]
+# The gains of a trajectory controller on the effort interface, as Franka sets them.
+effort_stiffness: [600, 600, 600, 600, 250, 150, 50]
+effort_damping: [30, 30, 30, 30, 10, 10, 5]

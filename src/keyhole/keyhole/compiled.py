@@ -5,6 +5,7 @@ without reference counting.
 """
 
 import hashlib
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -45,9 +46,12 @@ def kernel(function: F) -> F:
         numba.config.CACHE_DIR = previous
 
 
-def is_cached(function: Any) -> bool:
-    module = function.__module__.rsplit(".", 1)[-1]
-    return any(Path(function.stats.cache_path).glob(f"{module}.{function.__name__}-*.nbc"))
+def load(function: Any, signature: str, what: str) -> Callable[..., Any]:
+    """A kernel's machine code, which Python calls with no check of types. Says so if it must be compiled."""
+    stem = f"{function.__module__.rsplit('.', 1)[-1]}.{function.__name__}"
+    if not function.signatures and not any(Path(function.stats.cache_path).glob(f"{stem}-*.nbc")):
+        print(f"keyhole: compiling {what}, once; this takes about a minute", file=sys.stderr, flush=True)
+    return function.compile(signature)
 
 
 @cache

@@ -63,9 +63,15 @@ class AnatomyPoses:
 
     def _on_pose(self, name: str, message: PoseStamped) -> None:
         if message.header.frame_id not in ("", topics.WORLD):
-            self._controller.guard.stop(f"the pose of {name} is in the frame {message.header.frame_id[:60]!r}, not world")
+            self._controller.guard.stop(
+                f"the pose of {name} is in the frame {message.header.frame_id[:60]!r}, not world"
+            )
         else:
-            self._take(name, messages.matrix(message.pose.position, message.pose.orientation), messages.nanoseconds(message.header.stamp))
+            self._take(
+                name,
+                messages.matrix(message.pose.position, message.pose.orientation),
+                messages.nanoseconds(message.header.stamp),
+            )
 
     def _take(self, name: str, pose: Floats, stamp_ns: int) -> None:
         self._stamps_ns[name] = stamp_ns

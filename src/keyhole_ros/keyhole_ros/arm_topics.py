@@ -29,14 +29,27 @@ class ArmTopics:
         def listen(kind: Any, topic: str, *arguments: Any, **options: Any) -> None:
             node.listen(kind, f"{self.name}/{topic}", *arguments, **options)
 
-        self._servo, self.to_robot = publisher(JointState, topics.SERVO_JP), publisher(StringStamped, topics.STATE_COMMAND)
+        self._servo, self.to_robot = (
+            publisher(JointState, topics.SERVO_JP),
+            publisher(StringStamped, topics.STATE_COMMAND),
+        )
         self._jaw = publisher(JointState, topics.JAW_SERVO_JP) if robot.has_jaw else None
-        self.with_stop = None if dvrk or controller.cell.spec.lockstep else publisher(ServoWithStop, topics.SERVO_WITH_STOP, DEEP)
-        self._status, self._force = publisher(GuardStatus, topics.STATUS, DEEP), publisher(WrenchStamped, topics.FEEDBACK)
+        self.with_stop = (
+            None if dvrk or controller.cell.spec.lockstep else publisher(ServoWithStop, topics.SERVO_WITH_STOP, DEEP)
+        )
+        self._status, self._force = (
+            publisher(GuardStatus, topics.STATUS, DEEP),
+            publisher(WrenchStamped, topics.FEEDBACK),
+        )
         self._state = publisher(OperatingState, topics.GUARDED_STATE, LATCHED)
         self._joints, self._opening = messages.JointStates(robot.joint_names), messages.JointStates(["jaw"])
         self._status_message, self._stop_message, self._last_state = GuardStatus(), ServoWithStop(), ("", False)
-        listen(StringStamped, topics.GUARDED_COMMAND, lambda message: controller.on_command(self.name, message.string), RELIABLE)
+        listen(
+            StringStamped,
+            topics.GUARDED_COMMAND,
+            lambda message: controller.on_command(self.name, message.string),
+            RELIABLE,
+        )
         listen(PointStamped, topics.GUARDED_TIP, self._on_tip, info=True)
         listen(PoseStamped, topics.GUARDED_CP, self._on_pose, info=True)
         listen(TwistStamped, topics.GUARDED_CV, self._on_twist, info=True)

@@ -21,7 +21,11 @@ RECORDED = QoSProfile(depth=2000)
 
 class Driver:
     def __init__(
-        self, node: Process, arm: Arm, on_command: Callable[[StopPlan], None] | None, on_state_command: Callable[[str], None]
+        self,
+        node: Process,
+        arm: Arm,
+        on_command: Callable[[StopPlan], None] | None,
+        on_state_command: Callable[[str], None],
     ) -> None:
         self.arm, self._node, self._pose_due = arm, node, Every(POSE_S)
         self.measured = node.create_publisher(JointState, f"{arm.name}/{topics.MEASURED_JS}", RECORDED)
@@ -30,14 +34,20 @@ class Driver:
         self._error = node.create_publisher(String, f"{arm.name}/{topics.ERROR}", LATCHED)
         self._joints = messages.JointStates(arm.robot.joint_names, velocities=True)
         self._reported: object = None
-        self._on_command = on_command
-        node.listen(StringStamped, f"{arm.name}/{topics.STATE_COMMAND}", lambda message: on_state_command(message.string), RELIABLE)
+        self._on_command, self.command_ns = on_command, 0
+        node.listen(
+            StringStamped,
+            f"{arm.name}/{topics.STATE_COMMAND}",
+            lambda message: on_state_command(message.string),
+            RELIABLE,
+        )
         if on_command is not None:
             node.listen(ServoWithStop, f"{arm.name}/{topics.SERVO_WITH_STOP}", self._on_servo, DEEP)
 
     def _on_servo(self, message: ServoWithStop) -> None:
         # A bad command is a missing one, and the arm then runs the last good one's stop.
         if self._on_command and (plan := messages.stop_plan(message, len(self.arm.robot.joint_names))):
+            self.command_ns = messages.nanoseconds(message.header.stamp)
             self._on_command(plan)
 
     def publish(self, time_ns: int, position: Floats, velocity: Floats, repeated: bool = False) -> None:

@@ -1,61 +1,144 @@
 """The launch files' one body: the graph of `keyhole.loop.graph`, as launch actions."""
 
 import os
+import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
 from launch import LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, LogInfo, OpaqueFunction, SetEnvironmentVariable, Shutdown, UnsetEnvironmentVariable
+from launch.actions import (
+    DeclareLaunchArgument,
+    LogInfo,
+    OpaqueFunction,
+    SetEnvironmentVariable,
+    Shutdown,
+    UnsetEnvironmentVariable,
+)
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from keyhole import folders
-from keyhole.loop import graph, isolation
-from keyhole.loop.plan import plan
+from keyhole.cell import Cell
+from keyhole.loop import graph, isolation, moveit
+from keyhole.loop.plan import Plan, plan
+from keyhole.robots import ros2_control
+from keyhole.spec.cell_file import CellSpec
+from keyhole.spec.reading import check, read_yaml, yaml_text
 
-SCORING_S = "600"  # launch would otherwise kill the recorder five seconds into its report
+# Each argument's default and description. One whose default is true or false takes nothing else.
+ARGUMENTS = {
+    "script": ("", "A CSV of tip targets; the launch ends when it does. Default: the cell's."),
+    "out": ("", "The folder for the bag and the report. Default: a new one under runs/."),
+    "teleop": ("false", "Run no script, and stay up for an operator."),
+    "rviz": ("false", "Show the cell in RViz."),
+    "namespace": ("", "For every node and topic but /tf, /clock and /diagnostics."),
+    "domain": ("", "The ROS domain, where nothing is real. Default: a free one, which is printed."),
+    "use_sim_time": ("", "For RViz and the nodes' parameter. Default: true where the simulator owns time."),
+    "enable": ("false", "Enable real arms without waiting for an operator."),
+    "rehearse": ("false", "Use a simulated dVRK, in a private domain."),
+    "hardware": ("", "mock, simulated or real. Default: the cell's, or else mock."),
+}
+COMMON = ("script", "out", "teleop", "rviz", "namespace", "domain", "use_sim_time")
+SCORING_S, STOPPING_S = "600", "15"  # launch would otherwise kill the recorder five seconds into its report
 
 
-def description(cell: str, simulation: bool) -> LaunchDescription:
-    """`cell` is the default cell, under `config/`. A `simulation` gets a private domain, and refuses real arms."""
+def description(cell: str, *more: str, simulation: bool = False, approach: bool = False) -> LaunchDescription:
+    """`cell` is the default cell, under `config/`, and `more` are further arguments.
+
+    A `simulation` refuses real arms. With `approach`, MoveIt brings each arm to its port first.
+    """
+    wanted = {"cell": (str(folders.shipped(f"config/{cell}")), "The cell file.")} | {
+        n: ARGUMENTS[n] for n in (*COMMON, *more)
+    }
     arguments = [
-        DeclareLaunchArgument("cell", default_value=str(folders.shipped(f"config/{cell}")), description="The cell file."),
-        DeclareLaunchArgument("script", default_value="", description="A CSV of tip targets; the launch ends when it does. Default: the cell's."),
-        DeclareLaunchArgument("out", default_value="", description="The folder for the bag and report. Default: new, under runs/."),
-        DeclareLaunchArgument("teleop", default_value="false", choices=["true", "false"], description="Run no script, and stay up for an operator."),
-        DeclareLaunchArgument("rviz", default_value="false", choices=["true", "false"], description="Show the cell in RViz."),
-        DeclareLaunchArgument("namespace", default_value="", description="For every node and topic but /tf, /clock and /diagnostics."),
+        DeclareLaunchArgument(
+            name, default_value=default, description=text, choices=["true", "false"] if default == "false" else None
+        )
+        for name, (default, text) in wanted.items()
     ]
-    if simulation:
-        arguments.append(DeclareLaunchArgument("domain", default_value="", description="The ROS domain. Default: a free one, which is printed."))
-    else:
-        arguments += [
-            DeclareLaunchArgument("enable", default_value="false", choices=["true", "false"], description="Enable the arms without waiting for an operator."),
-            DeclareLaunchArgument("rehearse", default_value="false", choices=["true", "false"], description="Use a simulated dVRK, in a private domain."),
-        ]
-    return LaunchDescription([*arguments, OpaqueFunction(function=_actions, args=[simulation])])
+    return LaunchDescription([*arguments, OpaqueFunction(function=_actions, args=[simulation, approach])])
 
 
-def _actions(context: LaunchContext, simulation: bool) -> list[Any]:
+def _cell(path: Path, hardware: str | None) -> Cell:
+    """With `hardware`, even empty, this launch starts ros2_control itself."""
+    if hardware is None:
+        return Cell.load(path)
+    raw = check(CellSpec, read_yaml(path), path).model_dump(mode="json", exclude_unset=True)
+    for arm in raw.get("arms", {}).values():
+        if arm.get("backend") == "ros2_control":
+            own = arm.setdefault("ros2_control", {})
+            own["hardware"] = hardware or own.get("hardware") or "mock"
+    return Cell(check(CellSpec, raw, path), path)
+
+
+def _actions(context: LaunchContext, simulation: bool, approach: bool) -> list[Any]:
     given = context.launch_configurations
-    paths = {key: Path(given[key]) if given[key] else None for key in ("script", "out")}
-    flags = {key: given.get(key) == "true" for key in ("teleop", "enable", "rehearse")}
-    run = plan(Path(given["cell"]), simulation=simulation, **flags, **paths)
-    actions: list[Any] = []
-    if run.isolated:
-        domain = isolation.claim_domain(int(given["domain"]) if given.get("domain") else None)
-        environment = isolation.isolated_environment(domain)
-        actions += [UnsetEnvironmentVariable(name) for name in os.environ.keys() - environment.keys()]
-        actions += [SetEnvironmentVariable(name, value) for name, value in environment.items() - os.environ.items()]
-        actions.append(LogInfo(msg=f"Simulating in ROS_DOMAIN_ID={domain}, on loopback only."))
+    cell = _cell(Path(given["cell"]), given.get("hardware"))
+    options: dict[str, Any] = {key: Path(given[key]) if given[key] else None for key in ("script", "out")}
+    options |= {key: given.get(key) == "true" for key in ("teleop", "enable", "rehearse")}
+    virtual = not cell.spec.masters and all(arm.spec.virtual for arm in cell.arms.values())
+    if approach and not (virtual or options["enable"]):
+        raise ValueError("the approach moves a real arm as soon as it starts; confirm that with enable:=true")
+    for arm in cell.arms.values() if approach else ():
+        moveit.goal(arm)
+    # The approach node enables the guard itself, when MoveIt has let go.
+    run = plan(cell, simulation=simulation, **options | {"enable": (virtual or options["enable"]) and not approach})
+    actions = _isolate(int(given["domain"]) if given["domain"] else None) if run.isolated else []
     common = {"namespace": given["namespace"], "output": "screen", "additional_env": {"OPENBLAS_NUM_THREADS": "1"}}
-    for node in graph.nodes(run):
+    clock = {"use_sim_time": given["use_sim_time"].lower() == "true" if given["use_sim_time"] else cell.spec.lockstep}
+    for node in graph.nodes(run) + [graph.Node("approach", {"cell": str(run.cell_path)})] * approach:
         values = node.parameters | ({"score": True} if node.executable == "recorder" else {})
         parameters = {key: ParameterValue(value, value_type=type(value)) for key, value in values.items()}
-        ends = Shutdown(reason=f"the {node.name} node ended")
-        timeouts = {"sigterm_timeout": SCORING_S, "sigkill_timeout": SCORING_S} if "score" in values else {"sigterm_timeout": "15"}
-        actions.append(Node(package="keyhole_ros", executable=node.executable, name=node.name, parameters=[parameters], on_exit=ends, **timeouts, **common))
+        actions.append(
+            Node(
+                package="keyhole_ros",
+                executable=node.executable,
+                # moveit_py makes nodes of its own in the same process, which must not all get one name.
+                name=None if node.executable == "approach" else node.name,
+                parameters=[parameters | (clock if given["use_sim_time"] else {})],
+                on_exit=Shutdown(reason=f"the {node.name} node ended"),
+                sigterm_timeout=SCORING_S if "score" in values else STOPPING_S,
+                **common,
+            )
+        )
+    if "hardware" in given:
+        actions += _ros2_control(run, common)
     if given["rviz"] == "true":
         layout = ["-d", str(folders.shipped("rviz/cell.rviz"))]
-        actions.append(Node(package="rviz2", executable="rviz2", arguments=layout, parameters=[{"use_sim_time": run.cell.spec.lockstep}], **common))
+        actions.append(Node(package="rviz2", executable="rviz2", arguments=layout, parameters=[clock], **common))
     return actions
+
+
+def _isolate(wanted: int | None) -> list[Any]:
+    domain = isolation.claim_domain(wanted)
+    environment = isolation.isolated_environment(domain)
+    return [
+        *(UnsetEnvironmentVariable(name) for name in os.environ.keys() - environment.keys()),
+        *(SetEnvironmentVariable(name, value) for name, value in environment.items() - os.environ.items()),
+        LogInfo(msg=f"Simulating in ROS_DOMAIN_ID={domain}, on loopback only."),
+    ]
+
+
+def _ros2_control(run: Plan, common: dict[str, Any]) -> list[Any]:
+    arms = [arm for arm in run.cell.arms.values() if arm.spec.backend == "ros2_control"]
+    if not arms:
+        raise ValueError(f"{run.cell.path}: no arm has `backend: ros2_control`")
+    path = run.out.absolute() / "controllers.yaml"
+    path.write_text(yaml_text(ros2_control.controllers(arms)), encoding="utf-8")
+    names = [ros2_control.BROADCASTER, *(arm.controller_name for arm in arms)]
+    return [
+        Node(
+            package="controller_manager",
+            executable="ros2_control_node",
+            parameters=[str(path)],
+            # It must outlast the guard, whose stop it runs.
+            prefix=[f"{shlex.quote(sys.executable)} -m keyhole_ros.outlast"],
+            on_exit=Shutdown(reason="the controller manager ended"),
+            sigterm_timeout=STOPPING_S,
+            **common,
+        ),
+        Node(
+            package="controller_manager", executable="spawner", arguments=[*names, "--param-file", str(path)], **common
+        ),
+    ]

@@ -14,7 +14,9 @@ from keyhole.robots.arm import Arm
 from keyhole_ros import messages
 
 
-def _marker(namespace: str, number: int, kind: int, frame: str, size_m: float, rgba: Sequence[float], points: Floats) -> Marker:
+def _marker(
+    namespace: str, number: int, kind: int, frame: str, size_m: float, rgba: Sequence[float], points: Floats
+) -> Marker:
     marker = messages.stamped(Marker(ns=namespace, id=int(number), type=kind, frame_locked=True), 0, frame)
     messages.set_xyz(marker.scale, [size_m] * 3)
     marker.color = ColorRGBA(**dict(zip("rgba", map(float, rgba), strict=True)))
@@ -25,7 +27,9 @@ def _marker(namespace: str, number: int, kind: int, frame: str, size_m: float, r
 def drawn(number: int, drawing: Drawing) -> Marker:
     if drawing.faces is None:
         return _marker(drawing.group, number, Marker.LINE_STRIP, drawing.frame, 0.001, drawing.rgba, drawing.points)
-    return _marker(drawing.group, number, Marker.TRIANGLE_LIST, drawing.frame, 1, drawing.rgba, drawing.points[drawing.faces])
+    return _marker(
+        drawing.group, number, Marker.TRIANGLE_LIST, drawing.frame, 1, drawing.rgba, drawing.points[drawing.faces]
+    )
 
 
 def live(arm: Arm, status: GuardStatus) -> Iterator[Marker]:
@@ -35,10 +39,20 @@ def live(arm: Arm, status: GuardStatus) -> Iterator[Marker]:
         reach_m = status.clearance + arm.robot.shaft.capsule.radius
         ends = np.array([on_axis, on_axis - reach_m * messages.xyz(status.nearest_normal)])
         yield _marker("closest points", 2 * arm.index, Marker.LINE_LIST, status.header.frame_id, 0.001, rgba, ends)
-        yield _marker("closest points", 2 * arm.index + 1, Marker.SPHERE_LIST, status.header.frame_id, 0.007, rgba, ends)
+        yield _marker(
+            "closest points", 2 * arm.index + 1, Marker.SPHERE_LIST, status.header.frame_id, 0.007, rgba, ends
+        )
     target = messages.xyz(status.target)
     shown = bool((np.abs(target) < 10).all())
     ends = np.array([arm.port.xyz if arm.port else target - 0.1 * arm.start_direction, target])
-    ghost = _marker("unguarded", arm.index, Marker.LINE_LIST, status.header.frame_id, 0.003, (0.82, 0.29, 0.36, 0.4), ends[: 2 * shown])
+    ghost = _marker(
+        "unguarded",
+        arm.index,
+        Marker.LINE_LIST,
+        status.header.frame_id,
+        0.003,
+        (0.82, 0.29, 0.36, 0.4),
+        ends[: 2 * shown],
+    )
     ghost.action = Marker.ADD if shown else Marker.DELETE
     yield ghost

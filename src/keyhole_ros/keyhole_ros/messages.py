@@ -18,6 +18,7 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, String
 from tf2_msgs.msg import TFMessage
+from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from keyhole.geometry.poses import Floats, pose_from_quaternion, quaternion
 from keyhole.loop.topics import WORLD, joint_layout
@@ -149,6 +150,15 @@ def stop_plan(message: ServoWithStop, joints: int) -> StopPlan | None:
     return StopPlan(values[0], values[1], values[2], message.speed, message.drop) if sound else None
 
 
+def trajectory(start_ns: int, names: Sequence[str], t_s: Floats, q: Floats, v: Floats) -> JointTrajectory:
+    message = stamped(JointTrajectory(joint_names=[str(name) for name in names]), start_ns, "")
+    for at_s, positions, velocities in zip(t_s.tolist(), q.tolist(), v.tolist(), strict=True):
+        knot = JointTrajectoryPoint(positions=array("d", positions), velocities=array("d", velocities))
+        knot.time_from_start.sec, knot.time_from_start.nanosec = divmod(round(at_s * 1e9), 1_000_000_000)
+        message.points.append(knot)
+    return message
+
+
 def text(data: str) -> String:
     return String(data=str(data))
 
@@ -175,7 +185,9 @@ def diagnostics(time_ns: int, entries: Iterable[tuple[str, bytes, str, dict[str,
     message = stamped(DiagnosticArray(), time_ns, "")
     for name, level, words, values in entries:
         pairs = [KeyValue(key=str(key), value=str(value)) for key, value in values.items()]
-        message.status.append(DiagnosticStatus(level=level, name=f"keyhole: {name}", message=str(words), hardware_id=name, values=pairs))
+        message.status.append(
+            DiagnosticStatus(level=level, name=f"keyhole: {name}", message=str(words), hardware_id=name, values=pairs)
+        )
     return message
 
 

@@ -72,10 +72,18 @@ class Process(Node):
         return self.declare_parameter(name, default, descriptor).value
 
     def listen(
-        self, kind: Any, topic: str, callback: Callable[..., None], qos: QoSProfile = ANY, info: bool = False, raw: bool = False
+        self,
+        kind: Any,
+        topic: str,
+        callback: Callable[..., None],
+        qos: QoSProfile = ANY,
+        info: bool = False,
+        raw: bool = False,
     ) -> Any:
         """Subscribe. With `info` the callback also gets rclpy's dictionary about the message."""
-        handler = (lambda message, about: callback(message, about)) if info else (lambda message: callback(message))
+        handler: Any = (
+            (lambda message, about: callback(message, about)) if info else (lambda message: callback(message))
+        )
         subscription = self.create_subscription(kind, topic, handler, qos, raw=raw)
         self._listeners.append((subscription, callback, info, min(qos.depth, MAX_BURST)))
         self._wait_set = None
@@ -93,7 +101,9 @@ class Process(Node):
         """
         if self._wait_set is None:
             self._handles = [service.handle for service in self.services]
-            self._wait_set = rclpy_implementation.WaitSet(len(self._listeners), 0, 0, 0, len(self._handles), 0, self.context.handle)
+            self._wait_set = rclpy_implementation.WaitSet(
+                len(self._listeners), 0, 0, 0, len(self._handles), 0, self.context.handle
+            )
         self._wait_set.clear_entities()
         for subscription, *_ in self._listeners:
             self._wait_set.add_subscription(subscription.handle)
@@ -122,7 +132,7 @@ class Process(Node):
         return None
 
     def done(self, busy: bool, linger_s: float = LINGER_S) -> bool:
-        """Whether a node that serves an arm may end: told to, and idle since for long enough that the arm is at rest."""
+        """Whether a node that serves an arm may end: it was told to, and has been idle for a while since."""
         now_s = time.monotonic()
         if not self.stopping:
             self._told_s = self._busy_s = now_s

@@ -52,7 +52,11 @@ class Follower:
             points.popleft()
             if len(points) < 4:
                 self._run_out()
-        if abs(len(points) - self._lead) > 2 and (points[0] == points[3]).all() and (points[0] == points[4 % len(points)]).all():
+        if (
+            abs(len(points) - self._lead) > 2
+            and (points[0] == points[3]).all()
+            and (points[0] == points[4 % len(points)]).all()
+        ):
             # At rest, time can be added or skipped for nothing.
             points.appendleft(points[0]) if len(points) < self._lead else points.popleft()
         t, u, per_s = self._phase, 1 - self._phase, rate / self._period_s

@@ -17,17 +17,25 @@ from keyhole.spec.cell_file import ToolSpec
 
 BINDINGS = {"fr3": "pylibfranka", "panda": "panda_py.libfranka"}
 # For each version of the robot's protocol: its system's version, and the libfranka that speaks it.
-PROTOCOLS = {10: ("5.9.0", "0.18"), 9: ("5.7.2", "0.15"), 8: ("5.7.0", "0.14.1"), 7: ("5.5.0", "0.13.3"), 6: ("5.2.0", "0.10"), 5: ("4.2.1", "0.9.2")}
+PROTOCOLS = {
+    10: ("5.9.0", "0.18"),
+    9: ("5.7.2", "0.15"),
+    8: ("5.7.0", "0.14.1"),
+    7: ("5.5.0", "0.13.3"),
+    6: ("5.2.0", "0.10"),
+    5: ("4.2.1", "0.9.2"),
+}
 MAX_START_GAP_RAD = 0.01
 MAX_PATH_GAP_RAD = 0.003
 RESTING_RAD_PER_S = 1e-5
 
 
-
 def require_binding(arm: Arm) -> None:
     for module in (BINDINGS[arm.spec.robot].split(".")[0], "ruckig"):
         if importlib.util.find_spec(module) is None:
-            raise InputError(f"{arm.name} needs {module}: install the `{arm.spec.robot}` extra, pip install '.[{arm.spec.robot}]'")
+            raise InputError(
+                f"{arm.name} needs {module}: install the `{arm.spec.robot}` extra, pip install '.[{arm.spec.robot}]'"
+            )
 
 
 def explain_mismatch(text: str) -> str | None:
@@ -41,7 +49,8 @@ def explain_mismatch(text: str) -> str | None:
         10: "It is an FR3: use `robot: fr3`, with pylibfranka 0.21.",
         5: "It is a Panda: use `robot: panda`, with panda-py.",
     }.get(robot, "Update an FR3's system to 5.9.0 or later, or a Panda's to 4.2.1.")
-    return f"the robot speaks protocol {robot} (system {system} or later, libfranka {libfranka}), and this library speaks {library}. {advice}"
+    needs = f"protocol {robot} (system {system} or later, libfranka {libfranka})"
+    return f"the robot speaks {needs}, and this library speaks {library}. {advice}"
 
 
 class Franka:
@@ -117,7 +126,10 @@ class Franka:
 
             self._robot.control_joint_position(callback, limit_rate=False, cutoff_frequency=1000.0)
         else:
-            control, finished = self._robot.start_joint_position_control(self._library.ControllerMode.JointImpedance), False
+            control, finished = (
+                self._robot.start_joint_position_control(self._library.ControllerMode.JointImpedance),
+                False,
+            )
             while not finished:
                 state, period = control.readOnce()
                 control.writeOnce(command := self._answer(state, period.to_sec()))
@@ -140,7 +152,11 @@ class Franka:
         q_d = state.q_d
         if period_s > 1.5 * CYCLE_S or not self._stream.continues(q_d):
             self._prepare(max(0.0, period_s - CYCLE_S), state)
-        finished = self._follower.finished and max(map(abs, state.dq_d)) < RESTING_RAD_PER_S and max(map(abs, state.ddq_d)) < 0.01
+        finished = (
+            self._follower.finished
+            and max(map(abs, state.dq_d)) < RESTING_RAD_PER_S
+            and max(map(abs, state.ddq_d)) < 0.01
+        )
         command = self._library.JointPositions(self._next)
         command.motion_finished = finished
         return command
@@ -157,5 +173,9 @@ class Franka:
 
 
 def _describe(mode: str) -> str:
-    known = {"Reflex": "the robot is in a reflex", "UserStopped": "the emergency stop is pressed", "Guiding": "the arm is being hand-guided"}
+    known = {
+        "Reflex": "the robot is in a reflex",
+        "UserStopped": "the emergency stop is pressed",
+        "Guiding": "the arm is being hand-guided",
+    }
     return known.get(mode, f"the robot is in the mode {mode}; unlock its joints and activate FCI in Desk")

@@ -111,7 +111,9 @@ class Mtm(Device):
         if not (self.ready and self.effort_mode):
             return
         push = self.force if self.absolute else self.pose[:3, :3] @ self.force
-        self.velocity += dt / HANDLE_KG * (push + HAND_N_PER_M * (self.hand - self.pose)[:3, 3] - HAND_N_S_PER_M * self.velocity)
+        self.velocity += (
+            dt / HANDLE_KG * (push + HAND_N_PER_M * (self.hand - self.pose)[:3, 3] - HAND_N_S_PER_M * self.velocity)
+        )
         self.pose[:3, 3] += dt * self.velocity
         if self.locked is not None:
             self.hand[:3, :3] = self.locked[:3, :3]  # the hand goes with the wrist

@@ -37,7 +37,9 @@ class Stream:
         """Whether the robot's last command is the one that the latest `step` went on from."""
         return self._before is not None and max(abs(a - b) for a, b in zip(q_d, self._before, strict=True)) < SAME_RAD
 
-    def step(self, path: Floats | None, view: tuple[list[float], list[float], list[float]] | None) -> list[float] | None:
+    def step(
+        self, path: Floats | None, view: tuple[list[float], list[float], list[float]] | None
+    ) -> list[float] | None:
         """The command that follows the last, or follows the robot's `view` of it: `q_d`, `dq_d` and `ddq_d`.
 
         `path` is the position, velocity and acceleration to be at by then. None means stop.
@@ -59,7 +61,9 @@ class Stream:
             error = path[0] - CYCLE_S * path[1] - q_d
             correction = np.minimum(np.maximum(GAIN_PER_S * error, -MAX_CORRECTION), MAX_CORRECTION)
             given.target_velocity = np.minimum(np.maximum(path[1] + correction, -self._speed), self._speed).tolist()
-            given.target_acceleration = np.minimum(np.maximum(path[2], -0.9 * self._acceleration), 0.9 * self._acceleration).tolist()
+            given.target_acceleration = np.minimum(
+                np.maximum(path[2], -0.9 * self._acceleration), 0.9 * self._acceleration
+            ).tolist()
         self._generator.reset()
         self._generator.update(given, self._output)
         self._last = self._output.new_position

@@ -19,7 +19,17 @@ def _simulate(cell: dict[str, Any], folder: Path, *options: str) -> tuple[dict[s
     """The score, and the time from starting the command to the arm's first step."""
     folder.mkdir()
     (folder / "cell.yaml").write_text(yaml_text(cell), encoding="utf-8")
-    command = [sys.executable, "-m", "keyhole", "sim", str(folder / "cell.yaml"), "--out", str(folder), "--json", *options]
+    command = [
+        sys.executable,
+        "-m",
+        "keyhole",
+        "sim",
+        str(folder / "cell.yaml"),
+        "--out",
+        str(folder),
+        "--json",
+        *options,
+    ]
     began_ns, done = time.time_ns(), subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise InputError(f"the simulation failed: {done.stdout}{done.stderr}")
@@ -31,13 +41,17 @@ def _simulate(cell: dict[str, Any], folder: Path, *options: str) -> tuple[dict[s
 
 
 def rows(anatomy: Path | None = None, units: str | None = None) -> list[dict[str, Any]]:
-    cell = (Cell.from_dict(demo.cell_over(anatomy, units, None)) if anatomy else Cell.load(demo.default_cell())).as_dict()
+    cell = (
+        Cell.from_dict(demo.cell_over(anatomy, units, None)) if anatomy else Cell.load(demo.default_cell())
+    ).as_dict()
     found, starts_s = [], []
     with tempfile.TemporaryDirectory() as folder:
         for rate in (1000, 500):
             score, start_s = _simulate(cell | {"rate": rate}, Path(folder, str(rate)))
             latency = score["latency"]
-            found.append({"case": f"joint state in to command out, {rate} Hz", "seconds": latency["p50"], "p99": latency["p99"]})
+            found.append(
+                {"case": f"joint state in to command out, {rate} Hz", "seconds": latency["p50"], "p99": latency["p99"]}
+            )
             starts_s.append(start_s)
     found.append({"case": "keyhole sim, to the first motion", "seconds": starts_s[-1]})
     return [row | {"peers": {}} for row in found]

@@ -21,7 +21,9 @@ def _load(entry: dict[str, Any]) -> dict[str, float]:
     began_s = time.perf_counter()
     Guard(Cell.from_dict({"arms": {"arm": arm_entry()}, "anatomy": {"organ": entry}}))
     seconds = time.perf_counter() - began_s
-    peak_kb = next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
+    peak_kb = next(
+        int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
+    )
     return {"seconds": seconds, "peak_bytes": peak_kb * 1024}
 
 
@@ -36,7 +38,10 @@ def _labels(path: Path, shape: tuple[int, int, int]) -> None:
 def rows(anatomy: Path | None = None, units: str | None = None) -> list[dict[str, Any]]:
     fields = folders.cache("fields")
     before = set(fields.iterdir())
-    with tempfile.TemporaryDirectory() as folder, multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
+    ):
         cases = {anatomy.name: {"file": str(anatomy.absolute()), "units": units}} if anatomy else {}
         for faces in (30_000, 1_000_000):
             mesh, path = liver(faces), Path(folder, f"{faces}.stl")

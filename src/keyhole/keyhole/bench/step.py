@@ -74,13 +74,18 @@ def _two_arms(organ: dict[str, Any]) -> dict[str, Any]:
     """Both tips are dragged over the organ, 50 mm apart, with nine more structures around it."""
     shifts = np.array([[-0.025, 0, 0], [0.025, 0, 0]])
     arms = {
-        name: arm_entry(port={"xyz": list(PORT + 2.4 * shift)}, start={"tip": list(PORT + shift - [0, 0, 0.07])}, base=base)
+        name: arm_entry(
+            port={"xyz": list(PORT + 2.4 * shift)}, start={"tip": list(PORT + shift - [0, 0, 0.07])}, base=base
+        )
         for name, shift, base in zip("ab", shifts, ({}, {"xyz": [1, 0, 0], "rpy": [0, 0, np.pi]}), strict=True)
     }
     anatomy = {"organ": organ} | {
         f"other{k}": {
             "phantom": ("liver", "vessel", "membrane")[k % 3],
-            "pose": {"xyz": [0.5 + 0.13 * np.cos(0.7 * k), 0.13 * np.sin(0.7 * k), 0.02], "rpy": [0, 0, 0.7 * k - 1.57]},
+            "pose": {
+                "xyz": [0.5 + 0.13 * np.cos(0.7 * k), 0.13 * np.sin(0.7 * k), 0.02],
+                "rpy": [0, 0, 0.7 * k - 1.57],
+            },
         }
         for k in range(9)
     }

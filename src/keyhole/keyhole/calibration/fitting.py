@@ -38,7 +38,9 @@ class Samples:
             if outside.any():
                 raise row.error(f"q{outside.argmax() + 1} is outside the joint's range; units are radians and metres")
         with_points = any(row.cells.get("x") for row in rows)
-        return cls(path, [row.line for row in rows], q, np.array([read_point(row) for row in rows]) if with_points else None)
+        return cls(
+            path, [row.line for row in rows], q, np.array([read_point(row) for row in rows]) if with_points else None
+        )
 
     def require_points(self, meaning: str) -> Floats:
         if self.points is None:
@@ -61,7 +63,10 @@ def fit(
     advice: str,
 ) -> Fit:
     """`errors` gives a row [m] for each sample, and `places` the points, shape (n, 3), that must come out right."""
-    best = min((least_squares(lambda x: 1e3 * errors(x).ravel(), guess, x_scale=1e-3) for guess in guesses), key=lambda r: r.cost)
+    best = min(
+        (least_squares(lambda x: 1e3 * errors(x).ravel(), guess, x_scale=1e-3) for guess in guesses),
+        key=lambda r: r.cost,
+    )
     distances_m = np.linalg.norm(errors(best.x).reshape(len(samples.q), -1), axis=1)
     residual_m, spare = float(np.sqrt(np.mean(distances_m**2))), len(best.fun) - len(best.x)
     noise_m = max(LEAST_NOISE_M, float(np.sqrt(np.sum(distances_m**2) / max(spare, 1))))
@@ -75,7 +80,9 @@ def fit(
         )
     if spare < 3 or not uncertainty_m <= MAX_UNCERTAINTY_M:
         how = f"only to ±{uncertainty_m * 1e3:.2f} mm" if spare >= 3 and uncertainty_m < 0.1 else "not at all"
-        raise InputError(f"{samples.path}: these samples determine it {how}, and ±{MAX_UNCERTAINTY_M * 1e3:g} mm is needed; {advice}")
+        raise InputError(
+            f"{samples.path}: these samples determine it {how}, and ±{MAX_UNCERTAINTY_M * 1e3:g} mm is needed; {advice}"
+        )
     return Fit(best.x, residual_m, uncertainty_m)
 
 

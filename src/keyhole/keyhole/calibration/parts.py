@@ -49,21 +49,35 @@ def port(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fit,
     a, b = arm.robot.ends(arm.robot.shaft, samples.q)
     direction = (b - a) / arm.shaft_length_m
     across = np.linalg.svd(direction[:, None])[2][:, 1:]
-    found = fit(samples, lambda x: np.einsum("nij,nj->ni", across, x - a), [b.mean(axis=0)], lambda x: x[None], "tilt the shaft further")
+    found = fit(
+        samples,
+        lambda x: np.einsum("nij,nj->ni", across, x - a),
+        [b.mean(axis=0)],
+        lambda x: x[None],
+        "tilt the shaft further",
+    )
     return found, {("arms", arm.name, "port", "xyz"): (found.x.round(6) + 0).tolist()}
 
 
 def _register(samples: Samples, source: Floats, target: Floats, places: Floats) -> tuple[Fit, Floats]:
     first, centre = aligning(source, target), target.mean(axis=0)
     advice = "use more points, farther apart and not on one line"
-    found = fit(samples, lambda x: moved(nudged(first, x, centre), source) - target, [np.zeros(6)], lambda x: moved(nudged(first, x, centre), places), advice)
+    found = fit(
+        samples,
+        lambda x: moved(nudged(first, x, centre), source) - target,
+        [np.zeros(6)],
+        lambda x: moved(nudged(first, x, centre), places),
+        advice,
+    )
     return found, nudged(first, found.x, centre)
 
 
 def base(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fit, Changes]:
     """The tip touches points whose places in world are known."""
     in_base = moved(np.linalg.inv(arm.base), _tips(arm, samples))
-    found, placed = _register(samples, in_base, samples.require_points("each touched point, in world"), _around(in_base.mean(axis=0)))
+    found, placed = _register(
+        samples, in_base, samples.require_points("each touched point, in world"), _around(in_base.mean(axis=0))
+    )
     changes: Changes = {("arms", arm.name, "base"): as_entry(placed)}
     if arm.robot.sheet.remote_centre and arm.spec.port:
         changes["arms", arm.name, "port", "xyz"] = as_entry(placed)["xyz"]
@@ -108,7 +122,9 @@ def camera(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fi
     def errors(x: Floats) -> Floats:
         return np.einsum("nij,nj->ni", flanges[:, :3, :3], moved(in_flange(x), seen)) + flanges[:, :3, 3] - x[6:]
 
-    guesses = [np.concatenate([np.zeros(3), turn, flanges[0, :3, 3]]) for turn in Rotation.create_group("T").as_rotvec()]
+    guesses = [
+        np.concatenate([np.zeros(3), turn, flanges[0, :3, 3]]) for turn in Rotation.create_group("T").as_rotvec()
+    ]
     advice = "turn the flange about two axes, and see the point in different parts of the image"
     found = fit(samples, errors, guesses, lambda x: moved(in_flange(x), _around(seen.mean(axis=0))), advice)
     return found, {("cameras", name, "pose"): as_entry(in_flange(found.x))}

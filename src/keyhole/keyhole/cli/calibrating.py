@@ -30,7 +30,12 @@ def calibrate(options: Namespace) -> Result:
     found, changes = getattr(parts, options.what)(cell, arm, samples, name)
     values = {".".join(keys): value for keys, value in changes.items()}
     lines = [f"{key}: {value}" for key, value in values.items()]
-    lines.append(f"Residual {found.residual_m * 1e3:.3f} mm RMS over {len(samples.q)} samples; uncertainty ±{found.uncertainty_m * 1e3:.3f} mm")
+    lines.append(
+        f"Residual {found.residual_m * 1e3:.3f} mm RMS over {len(samples.q)} samples; "
+        f"uncertainty ±{found.uncertainty_m * 1e3:.3f} mm"
+    )
     if not options.dry_run:
         lines.append(f"Written to {options.cell}. The file as it was: {edit(options.cell, changes, Cell.load)}")
-    return Result({"values": values, "residual": found.residual_m, "uncertainty": found.uncertainty_m}, "\n".join(lines))
+    return Result(
+        {"values": values, "residual": found.residual_m, "uncertainty": found.uncertainty_m}, "\n".join(lines)
+    )

@@ -70,15 +70,27 @@ def check(options: Namespace) -> Result:
     warnings = []
     if cell.arms and all(arm.spec.simulated for arm in cell.arms.values()):
         nothing = np.empty(0), np.empty((0, 3)), np.empty(0, np.int8)
-        summary = score(cell, Episode({n: Track(np.zeros(1), a.start[None], *nothing) for n, a in cell.arms.items()})).summary
+        summary = score(
+            cell, Episode({n: Track(np.zeros(1), a.start[None], *nothing) for n, a in cell.arms.items()})
+        ).summary
         warnings = [failure.split(" at 0.00 s")[0] + " at the start" for failure in summary["failures"]]
         for name, arm in summary["arms"].items():
             for organ, measured in arm["anatomy"].items():
                 found[f"anatomy {organ}"] += f", {measured['min_clearance'] * 1e3:.1f} mm from {name}"
     out = new_folder(options.out, records=False)
-    sections = [("The cell at its start", "Left: the whole cell. Right: the field. A ring is a port.", [pictures.cell_picture(cell)])]
+    sections = [
+        (
+            "The cell at its start",
+            "Left: the whole cell. Right: the field. A ring is a port.",
+            [pictures.cell_picture(cell)],
+        )
+    ]
     table = [["", "found"], *map(list, found.items())]
     text = report.page(cell.path.name, "This cell loads.", table, sections, problems=warnings, words=True)
     (out / "report.html").write_text(text, encoding="utf-8")
-    lines = [*(f"{name}: {what}" for name, what in found.items()), *(f"Warning: {w}" for w in warnings), f"Picture: {out / 'report.html'}"]
+    lines = [
+        *(f"{name}: {what}" for name, what in found.items()),
+        *(f"Warning: {w}" for w in warnings),
+        f"Picture: {out / 'report.html'}",
+    ]
     return Result({"found": found, "warnings": warnings, "out": str(out)}, "\n".join(lines))

@@ -62,7 +62,9 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (send, touch):
         sub.add_argument("--domain", type=int, metavar="N", help="default: ROS_DOMAIN_ID")
 
-    calibrate = command("calibrate", "calibrating", "fit part of a cell to samples, and write it into the cell file", out=False)
+    calibrate = command(
+        "calibrate", "calibrating", "fit part of a cell to samples, and write it into the cell file", out=False
+    )
     calibrate.add_argument("what", choices=("tool", "port", "base", "anatomy", "camera"))
     calibrate.add_argument("cell", type=Path, metavar="CELL")
     calibrate.add_argument("samples", type=Path, metavar="CSV", help="from `keyhole touch`")

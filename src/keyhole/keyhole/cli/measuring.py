@@ -16,11 +16,21 @@ def bench(options: Namespace) -> Result:
     rows: list[dict[str, Any]] = import_module(f"keyhole.bench.{options.name}").rows(options.anatomy, options.units)
     table, skipped = [["", "median", "", ""]], dict[str, str]()
     for row in rows:
-        more = f"p99 {_duration(row['p99'])}" if "p99" in row else f"{row['peak_bytes'] / 1e6:.0f} MB" if "peak_bytes" in row else ""
+        more = (
+            f"p99 {_duration(row['p99'])}"
+            if "p99" in row
+            else f"{row['peak_bytes'] / 1e6:.0f} MB"
+            if "peak_bytes" in row
+            else ""
+        )
         table.append([row["case"], _duration(row["seconds"]), more, ""])
-        table += [[f"  {name}", _duration(s), "", f"{s / row['seconds']:.1f}× Keyhole's"] for name, s in row["peers"].items()]
+        table += [
+            [f"  {name}", _duration(s), "", f"{s / row['seconds']:.1f}× Keyhole's"] for name, s in row["peers"].items()
+        ]
         skipped |= {f"{name} on {row['case']}": why for name, why in row.get("skipped", {}).items()}
-    return Result({"rows": rows}, "\n".join([aligned(table), *(f"Not run: {name}: {why}" for name, why in skipped.items())]))
+    return Result(
+        {"rows": rows}, "\n".join([aligned(table), *(f"Not run: {name}: {why}" for name, why in skipped.items())])
+    )
 
 
 def stress(options: Namespace) -> Result:
@@ -33,11 +43,15 @@ def stress(options: Namespace) -> Result:
     shapes = list(SHIPPED_SHAPES)
     if options.cell is not None:
         structures = CellSpec.load(options.cell).anatomy.values()
-        shapes = [s.model_dump(mode="json", exclude_unset=True, exclude={"pose", "moving"}) for s in structures if not s.plane]
+        shapes = [
+            s.model_dump(mode="json", exclude_unset=True, exclude={"pose", "moving"}) for s in structures if not s.plane
+        ]
         if not shapes:
             raise InputError(f"{options.cell}: anatomy: there is no shape to draw from")
     results = []
-    for outcome in trials.outcomes(range(options.seed, options.seed + options.episodes), shapes, options.solver, options.jobs):
+    for outcome in trials.outcomes(
+        range(options.seed, options.seed + options.episodes), shapes, options.solver, options.jobs
+    ):
         results.append(outcome)
         if outcome.problems:
             say(f"seed {outcome.seed}: {'; '.join(outcome.problems)}")
@@ -51,7 +65,9 @@ def stress(options: Namespace) -> Result:
     for kind in ("ideal", "mujoco"):
         if None not in data[kind].values():
             gap_m, port_m = data[kind].values()
-            lines.append(f"{kind}: least clearance {gap_m * 1e3:+.3f} mm from the margin; worst port error {port_m * 1e3:.3f} mm")
+            lines.append(
+                f"{kind}: least clearance {gap_m * 1e3:+.3f} mm from the margin; worst port error {port_m * 1e3:.3f} mm"
+            )
     return Result(data, "\n".join(lines), not data["failed"])
 
 

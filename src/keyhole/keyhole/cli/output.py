@@ -19,6 +19,9 @@ def say(text: str) -> None:
 def aligned(table: Sequence[Sequence[str]], words: bool = False) -> str:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join(
-        "   ".join(value.ljust(width) if words or k == 0 else value.rjust(width) for k, (value, width) in enumerate(zip(row, widths, strict=True))).rstrip()
+        "   ".join(
+            value.ljust(width) if words or k == 0 else value.rjust(width)
+            for k, (value, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
         for row in table
     )

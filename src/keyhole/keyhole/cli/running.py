@@ -27,7 +27,9 @@ def _simulation(options: Namespace, teleop: bool = False) -> Plan:
     offline.require_simulated(cell)
     if not (teleop or options.script or cell.spec.script or options.duration is not None):
         raise InputError(f"{cell.path}: there is nothing to run: give --script, --duration, or `script:` in the cell")
-    return plan(cell, simulation=True, teleop=teleop, script=options.script, duration_s=options.duration, out=options.out)
+    return plan(
+        cell, simulation=True, teleop=teleop, script=options.script, duration_s=options.duration, out=options.out
+    )
 
 
 def run(options: Namespace) -> Result:
@@ -46,8 +48,13 @@ def sim(options: Namespace) -> Result:
 
 def up(options: Namespace) -> Result:
     starter.require_ros()
+    cell = Cell.load(options.cell)
+    if any(arm.spec.backend == "ros2_control" and arm.spec.ros2_control.hardware for arm in cell.arms.values()):
+        raise InputError(
+            f"{cell.path}: ros2_control.hardware is started by `ros2 launch keyhole_bringup ros2_control.launch.py`"
+        )
     wishes = {key: getattr(options, key) for key in ("teleop", "script", "out", "enable", "rehearse")}
-    return _start(plan(options.cell, simulation=False, duration_s=options.duration, **wishes), options.domain)
+    return _start(plan(cell, simulation=False, duration_s=options.duration, **wishes), options.domain)
 
 
 def _start(planned: Plan, domain: int | None) -> Result:

@@ -34,7 +34,9 @@ class Bag:
         if not path.exists():
             raise InputError(f"{path}: no such bag")
         folder = path / "bag" if (path / "bag").is_dir() else path.parent if path.name == "metadata.yaml" else path
-        found = [f for f in (folder.iterdir() if folder.is_dir() else [folder]) if f.suffix.lower() in (".mcap", ".db3")]
+        found = [
+            f for f in (folder.iterdir() if folder.is_dir() else [folder]) if f.suffix.lower() in (".mcap", ".db3")
+        ]
         if not found:
             raise InputError(f"{path}: not a ROS 2 bag: expected .mcap or .db3 files, or a folder of them")
         self.path, self.files = path, sorted(found, key=lambda f: [int(n) for n in re.findall(r"\d+", f.stem)])
@@ -73,9 +75,12 @@ class Bag:
                 topics = database.execute("SELECT id, name, type FROM topics").fetchall()
                 self.types |= {name: kind for _, name, kind in topics}
                 if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'message_definitions'").fetchone():
-                    self._definitions |= database.execute("SELECT topic_type, encoded_message_definition FROM message_definitions")
+                    self._definitions |= database.execute(
+                        "SELECT topic_type, encoded_message_definition FROM message_definitions"
+                    )
                 names = {key: name for key, name, kind in topics if wanted(name, kind)}
-                query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({','.join('?' * len(names))}) ORDER BY id"
+                marks = ",".join("?" * len(names))
+                query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({marks}) ORDER BY id"
                 for key, time_ns, data in database.execute(query, list(names)):
                     yield names[key], time_ns, data
         except sqlite3.Error as error:
@@ -130,5 +135,7 @@ class Bag:
                         yield record
             except Exception as error:  # from the reader, a decompressor or a checksum
                 if stream.read(1) or not self.types:
-                    raise InputError(f"{file}: not a readable MCAP file: {str(error) or type(error).__name__}") from None
+                    raise InputError(
+                        f"{file}: not a readable MCAP file: {str(error) or type(error).__name__}"
+                    ) from None
                 self.cut_off = True

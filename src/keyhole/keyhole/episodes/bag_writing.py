@@ -53,13 +53,22 @@ class BagWriter:
         self._writer = Writer(self._file, compression=CompressionType.ZSTD)
         self._writer.start(profile="ros2", library="keyhole")
         cell = spec.model_dump(mode="json", exclude_unset=True)
-        self._provenance = {"version": str(VERSION), "cell": json.dumps(cell), "anatomy_sha256": json.dumps(anatomy_hashes(spec))}
+        self._provenance = {
+            "version": str(VERSION),
+            "cell": json.dumps(cell),
+            "anatomy_sha256": json.dumps(anatomy_hashes(spec)),
+        }
         self._writer.add_metadata(PROVENANCE, self._provenance)
         definitions = {topic.type: topic.definition for topic in topics}
-        schemas = {name: self._writer.register_schema(name, "ros2msg", text.encode()) for name, text in definitions.items()}
+        schemas = {
+            name: self._writer.register_schema(name, "ros2msg", text.encode()) for name, text in definitions.items()
+        }
         self._channels = {
             topic.name: self._writer.register_channel(
-                topic.name, "cdr", schemas[topic.type], {"offered_qos_profiles": json.dumps(topic.qos), "topic_type_hash": topic.type_hash}
+                topic.name,
+                "cdr",
+                schemas[topic.type],
+                {"offered_qos_profiles": json.dumps(topic.qos), "topic_type_hash": topic.type_hash},
             )
             for topic in topics
         }
@@ -107,7 +116,11 @@ class BagWriter:
         ]
         information = {"version": 9, "storage_identifier": "mcap", **span, "topics_with_message_count": topics}
         information |= {"compression_format": "", "compression_mode": "", "relative_file_paths": [self._path.name]}
-        information |= {"files": [{"path": self._path.name, **json.loads(json.dumps(span))}], "custom_data": None, "ros_distro": "jazzy"}
+        information |= {
+            "files": [{"path": self._path.name, **json.loads(json.dumps(span))}],
+            "custom_data": None,
+            "ros_distro": "jazzy",
+        }
         partial = self._folder / "metadata.yaml.partial"
         partial.write_text(yaml_text({"rosbag2_bagfile_information": information}), encoding="utf-8")
         partial.replace(self._folder / "metadata.yaml")

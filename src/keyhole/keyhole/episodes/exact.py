@@ -43,6 +43,7 @@ def least_along(squared_distance: Callable[[Floats], Floats], a: Floats, b: Floa
     Along a line, the squared distance to any set, less t², is concave. So between two samples it stays
     above their chord less (t - t₀)(t₁ - t), and the next sample goes where that bound is lowest.
     """
+    owner: NDArray[Any]
     length = np.linalg.norm(b - a, axis=1)
     direction = (b - a) / np.maximum(length, 1e-300)[:, None]
     owner, t0, t1, d0, d1 = np.arange(len(a)), np.zeros(len(a)), length, squared_distance(a), squared_distance(b)
@@ -56,10 +57,11 @@ def least_along(squared_distance: Callable[[Floats], Floats], a: Floats, b: Floa
         if not undecided.any():
             return np.sqrt(best)
         t = (t0 + np.clip(step, 0.01 * width, 0.99 * width))[undecided]
-        owner, t0, t1, d0, d1 = (x[undecided] for x in (owner, t0, t1, d0, d1))
+        owner, (t0, t1, d0, d1) = owner[undecided], (x[undecided] for x in (t0, t1, d0, d1))
         d = squared_distance(a[owner] + t[:, None] * direction[owner])
         np.minimum.at(best, owner, d)
-        owner, t0, t1, d0, d1 = map(np.concatenate, ((owner, owner), (t0, t), (t, t1), (d0, d), (d, d1)))
+        owner = np.concatenate([owner, owner])
+        t0, t1, d0, d1 = map(np.concatenate, ((t0, t), (t, t1), (d0, d), (d, d1)))
 
 
 def _to_point(a: Floats, b: Floats, point: Floats) -> Floats:
@@ -176,7 +178,9 @@ def cone_gaps_m(arm: Arm, q: Floats, cone: Cone) -> Floats:
     return 0.1 * (cone.half_angle_rad - tilts_rad(arm, q, cone.axis))
 
 
-def apart_gaps_m(rule: Apart, arms: list[Arm], ends: Callable[[int, int], tuple[Floats, Floats]], known_m: float) -> Floats:
+def apart_gaps_m(
+    rule: Apart, arms: list[Arm], ends: Callable[[int, int], tuple[Floats, Floats]], known_m: float
+) -> Floats:
     """The room beyond a rule's margin. `ends(arm, body)` gives a body's axis over time.
 
     Where the bodies' bounding spheres show that it is above `known_m`, that bound stands in for it.
@@ -184,7 +188,9 @@ def apart_gaps_m(rule: Apart, arms: list[Arm], ends: Callable[[int, int], tuple[
     bodies = ((rule.arm, rule.body), (rule.other_arm, rule.other_body))
     (a, b), (c, d) = (ends(*body) for body in bodies)
     keep_m = rule.margin_m + sum(arms[arm].robot.bodies[body].capsule.radius for arm, body in bodies)
-    gaps_m = (np.sqrt(_dot(*[a + b - c - d] * 2)) - np.linalg.norm(b[0] - a[0]) - np.linalg.norm(d[0] - c[0])) / 2 - keep_m
+    gaps_m = (
+        np.sqrt(_dot(*[a + b - c - d] * 2)) - np.linalg.norm(b[0] - a[0]) - np.linalg.norm(d[0] - c[0])
+    ) / 2 - keep_m
     near = gaps_m < known_m
     if near.any():
         gaps_m[near] = _to_segment(a[near], b[near], c[near], d[near]) - keep_m
@@ -192,5 +198,7 @@ def apart_gaps_m(rule: Apart, arms: list[Arm], ends: Callable[[int, int], tuple[
 
 
 def custom_gaps_m(arm: Arm, q: Floats, rule: Custom) -> Floats:
-    shafts = (Shaft(a, b, arm.robot.shaft.capsule.radius) for a, b in zip(*arm.robot.ends(arm.robot.shaft, q), strict=True))
+    shafts = (
+        Shaft(a, b, arm.robot.shaft.capsule.radius) for a, b in zip(*arm.robot.ends(arm.robot.shaft, q), strict=True)
+    )
     return np.array([min((barrier.gap_m for barrier in rule.barriers(shaft)), default=np.inf) for shaft in shafts])

@@ -69,7 +69,9 @@ class _Joints:
         """From the arm's own topic if the bag has it, and else from the fastest."""
         if not self._parts:
             return None
-        topic = max(self._parts, key=lambda t: (t.endswith(self._own_topic), sum(len(part[0]) for part in self._parts[t])))
+        topic = max(
+            self._parts, key=lambda t: (t.endswith(self._own_topic), sum(len(part[0]) for part in self._parts[t]))
+        )
         logged_s, stamps_s, q = map(np.concatenate, zip(*self._parts.pop(topic), strict=True))
         self._parts.clear()
         t_s = stamps_s if stamps_s.any() else logged_s
@@ -95,7 +97,9 @@ def episode_from_bag(bag: Bag, cell: Cell) -> Episode:
     def owner(topic: str, known: dict[str, str]) -> str | None:
         return next((name for suffix, name in known.items() if topic.endswith(suffix)), None)
 
-    for topic, times_ns, messages in bag.batches(lambda t, kind: kind == JOINT_STATE or bool(owner(t, statuses | poses))):
+    for topic, times_ns, messages in bag.batches(
+        lambda t, kind: kind == JOINT_STATE or bool(owner(t, statuses | poses))
+    ):
         if bag.types[topic] == JOINT_STATE:
             for names, rows, stamps_s, positions in _joint_states(bag, topic, messages):
                 for samples in (*joints.values(), *jaws.values()):
@@ -103,13 +107,27 @@ def episode_from_bag(bag: Bag, cell: Cell) -> Episode:
         elif name := owner(topic, poses):
             for message in (bag.decode(topic, data) for data in messages):
                 p, o = message.pose.position, message.pose.orientation
-                placed[name].append((seconds(message.header.stamp), pose_from_quaternion((p.x, p.y, p.z), (o.x, o.y, o.z, o.w))))
+                placed[name].append(
+                    (seconds(message.header.stamp), pose_from_quaternion((p.x, p.y, p.z), (o.x, o.y, o.z, o.w)))
+                )
         elif name := owner(topic, statuses):
             decoded = [bag.decode(topic, data) for data in messages]
-            requests[name] += [(seconds(m.header.stamp), m.target.x, m.target.y, m.target.z, STATES.index(m.state), m.mode == "inserted") for m in decoded]
+            requests[name] += [
+                (
+                    seconds(m.header.stamp),
+                    m.target.x,
+                    m.target.y,
+                    m.target.z,
+                    STATES.index(m.state),
+                    m.mode == "inserted",
+                )
+                for m in decoded
+            ]
             if name == arms[0].name:
                 _note_events(episode, decoded, requests[name][: -len(decoded)][-1:])
-                timings.append((np.concatenate([m.step_times for m in decoded]), np.concatenate([m.latencies for m in decoded])))
+                timings.append(
+                    (np.concatenate([m.step_times for m in decoded]), np.concatenate([m.latencies for m in decoded]))
+                )
     for arm in arms:
         if (measured := joints[arm.name].best()) is None:
             found = ", ".join(topic for topic, kind in bag.types.items() if kind == JOINT_STATE) or "none"
@@ -122,7 +140,9 @@ def episode_from_bag(bag: Bag, cell: Cell) -> Episode:
             jaw = jaws[arm.name].best()
             q = np.column_stack([q, np.zeros(len(q)) if jaw is None else resampled(*jaw, t_s)])
         asked = np.array(requests[arm.name]).reshape(-1, 6)
-        episode.tracks[arm.name] = Track(t_s, q, asked[:, 0], asked[:, 1:4], asked[:, 4].astype(np.int8), asked[:, 5] == 1)
+        episode.tracks[arm.name] = Track(
+            t_s, q, asked[:, 0], asked[:, 1:4], asked[:, 4].astype(np.int8), asked[:, 5] == 1
+        )
     for name in poses.values():
         if not placed[name]:
             raise InputError(f"{bag.path}: {name} moves, and the bag has no /{topics.recorded_pose(name)}")

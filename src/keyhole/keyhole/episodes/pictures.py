@@ -69,7 +69,10 @@ def clearance_chart(curves: dict[str, Curve], unguarded: Sequence[Curve] = (), c
 
 
 def error_chart(
-    errors: dict[str, tuple[Floats, Floats]], y_label: str, x_label: str = "time (s)", tolerances_m: Iterable[float] = ()
+    errors: dict[str, tuple[Floats, Floats]],
+    y_label: str,
+    x_label: str = "time (s)",
+    tolerances_m: Iterable[float] = (),
 ) -> str:
     figure, axes = _chart(x_label, y_label)
     for k, (label, (t_s, error_m)) in enumerate(errors.items()):
@@ -113,14 +116,18 @@ def _draw_cell(axes: Any, cell: Cell, extra: Sequence[Floats]) -> None:
             axes.plot(*rule.points.T * 1e3, color="#1a7f37", linestyle="--", marker=".", markersize=3, zorder=3)
         elif isinstance(rule, Wall) and rule.inside:
             region = rule.shape.surface.placed(rule.pose)
-            axes.add_collection3d(Poly3DCollection(region.vertices[region.faces] * 1e3, facecolor="#1a7f37", alpha=0.05))
+            axes.add_collection3d(
+                Poly3DCollection(region.vertices[region.faces] * 1e3, facecolor="#1a7f37", alpha=0.05)
+            )
     for arm in cell.arms.values():
         if arm.port is not None:
             points.append(np.array([arm.port.xyz]))
             axes.plot(*points[-1].T * 1e3, "o", color=INK, markerfacecolor="none", markersize=9, zorder=5)
     stacked = np.vstack(points or [np.zeros(3)]) * 1e3
     low, high = stacked.min(axis=0) - 5, stacked.max(axis=0) + 5
-    axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), zlim=(low[2], high[2]), xlabel="x (mm)", ylabel="y", zlabel="z")
+    axes.set(
+        xlim=(low[0], high[0]), ylim=(low[1], high[1]), zlim=(low[2], high[2]), xlabel="x (mm)", ylabel="y", zlabel="z"
+    )
     axes.set_box_aspect(high - low, zoom=0.95)
     axes.locator_params(nbins=4)
     axes.tick_params(labelsize=7, pad=0)
@@ -129,7 +136,9 @@ def _draw_cell(axes: Any, cell: Cell, extra: Sequence[Floats]) -> None:
 def _two_views(views: Sequence[tuple[float, float]]) -> tuple[Figure, list[Any]]:
     figure = Figure((9, 4.4))
     panels = [
-        figure.add_axes((0.5 * k, 0.04, 0.48, 0.9), projection="3d", computed_zorder=False, elev=elevation, azim=azimuth)
+        figure.add_axes(
+            (0.5 * k, 0.04, 0.48, 0.9), projection="3d", computed_zorder=False, elev=elevation, azim=azimuth
+        )
         for k, (elevation, azimuth) in enumerate(views)
     ]
     return figure, panels
@@ -139,7 +148,10 @@ def paths_picture(cell: Cell, episode: Episode, score: Score) -> str:
     figure, panels = _two_views([(24, -62)] * 2)
     actual = {name: result.tips[:: max(1, len(result.tips) // CHART_POINTS)] for name, result in score.arms.items()}
     asked = {name: shown_targets(track) for name, track in episode.tracks.items()}
-    reach = [np.clip(tips, actual[name].min(axis=0) - 0.15, actual[name].max(axis=0) + 0.15) for name, (_, tips) in asked.items()]
+    reach = [
+        np.clip(tips, actual[name].min(axis=0) - 0.15, actual[name].max(axis=0) + 0.15)
+        for name, (_, tips) in asked.items()
+    ]
     for axes, title in zip(panels, ("Guarded: where the tip went", "Unguarded: where it was sent"), strict=True):
         _draw_cell(axes, cell, [*actual.values(), *reach])
         axes.set_title(title, fontsize=11, pad=0)
@@ -151,7 +163,9 @@ def paths_picture(cell: Cell, episode: Episode, score: Score) -> str:
         panels[1].plot(*sent.T * 1e3, color="#57606a", linewidth=1.2, zorder=4)
         panels[1].plot(*np.where(inside[:, None], sent, np.nan).T * 1e3, color=UNGUARDED, linewidth=2.2, zorder=4)
         for axes, tips in zip(panels, (actual[name], sent), strict=True):
-            for tip in tips[len(tips) // 8 :: max(1, len(tips) // 4)] if arm.port else []:
+            if arm.port is None:
+                continue
+            for tip in tips[len(tips) // 8 :: max(1, len(tips) // 4)]:
                 axes.plot(*np.array([arm.port.xyz, tip]).T * 1e3, color=INK, alpha=0.25, linewidth=2, zorder=3)
     return _uri(figure)
 
@@ -159,7 +173,9 @@ def paths_picture(cell: Cell, episode: Episode, score: Score) -> str:
 def cell_picture(cell: Cell) -> str:
     """The whole cell at its start, and the field close up."""
     figure, (whole, close) = _two_views([(18, -70), (24, -62)])
-    bodies = [(np.array(arm.robot.ends(body, arm.start)), body) for arm in cell.arms.values() for body in arm.robot.bodies]
+    bodies = [
+        (np.array(arm.robot.ends(body, arm.start)), body) for arm in cell.arms.values() for body in arm.robot.bodies
+    ]
     _draw_cell(whole, cell, [ends for ends, _ in bodies])
     _draw_cell(close, cell, [cell.tips(cell.start)] if cell.arms else [])
     for ends, body in bodies:
@@ -169,5 +185,10 @@ def cell_picture(cell: Cell) -> str:
             close.plot(*ends.T * 1e3, linewidth=2.5, axlim_clip=True, **style)
     for arm in cell.arms.values():
         if arm.port is not None:
-            close.plot(*np.array([arm.port.xyz, arm.robot.tip_pose(arm.start)[:3, 3]]).T * 1e3, color=INK, linewidth=2.5, zorder=4)
+            close.plot(
+                *np.array([arm.port.xyz, arm.robot.tip_pose(arm.start)[:3, 3]]).T * 1e3,
+                color=INK,
+                linewidth=2.5,
+                zorder=4,
+            )
     return _uri(figure)

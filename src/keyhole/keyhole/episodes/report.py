@@ -37,7 +37,8 @@ def scorecard(summaries: dict[str, dict[str, Any]]) -> list[list[str]]:
         return "{:.0f} / {:.0f} µs".format(*(summary[key][p] * 1e6 for p in ("p50", "p99"))) if summary[key] else "–"
 
     def margin(arm: dict[str, Any]) -> str:
-        return millimetres(min(arm["anatomy"].values(), key=lambda a: a["min_clearance"], default={}).get("margin"))
+        nearest = sorted(arm["anatomy"].values(), key=lambda structure: structure["min_clearance"])
+        return millimetres(nearest[0]["margin"] if nearest else None)
 
     rows = {
         "Closest approach": lambda s, arm: millimetres(arm["min_clearance"], 3),
@@ -89,7 +90,9 @@ def _write_trace(path: Path, arm: Arm, track: Track, result: ArmScore) -> None:
 
 def _report(cell: Cell, episode: Episode, result: Score) -> str:
     passed, several = result.summary["passed"], len(cell.arms) > 1
-    curves = {f"{arm} to {name}" if several else name: c for arm, r in result.arms.items() for name, c in r.clearances.items()}
+    curves = {
+        f"{arm} to {name}" if several else name: c for arm, r in result.arms.items() for name, c in r.clearances.items()
+    }
     nearest = dict(sorted(curves.items(), key=lambda item: item[1].value_m.min() - item[1].margin_m)[:5])
     unguarded = [c for r in result.arms.values() for c in r.unguarded.values() if c.value_m.min() < c.margin_m]
     ports = {name: arm.port.tolerance for name, arm in cell.arms.items() if arm.port}
@@ -97,12 +100,22 @@ def _report(cell: Cell, episode: Episode, result: Score) -> str:
     sections: list[Section] = [("Path", path_note, [pictures.paths_picture(cell, episode, result)])]
     if curves:
         charts = [pictures.clearance_chart(nearest, unguarded), pictures.clearance_chart(nearest, close_up=True)]
-        sections.append(("Clearance", "From the whole instrument to the exact anatomy, by the measured joints.", charts))
+        sections.append(
+            ("Clearance", "From the whole instrument to the exact anatomy, by the measured joints.", charts)
+        )
     if ports:
         errors = {name: (episode.tracks[name].t_s, result.arms[name].port_error_m) for name in ports}
-        sections.append(("Port error", "From the port's centre to the shaft's axis.", [pictures.error_chart(errors, "port error (mm)", tolerances_m=set(ports.values()))]))
+        sections.append(
+            (
+                "Port error",
+                "From the port's centre to the shaft's axis.",
+                [pictures.error_chart(errors, "port error (mm)", tolerances_m=set(ports.values()))],
+            )
+        )
     if len(episode.step_s):
-        sections.append(("Step times", "Wall-clock time of every control step.", [pictures.timing_chart(episode, cell.period_s)]))
+        sections.append(
+            ("Step times", "Wall-clock time of every control step.", [pictures.timing_chart(episode, cell.period_s)])
+        )
     arms = ", ".join(f"{name} ({arm.spec.robot}, {arm.spec.backend})" for name, arm in cell.arms.items())
     return page(
         "Passed" if passed else "Failed",
@@ -124,9 +137,19 @@ def comparison(cell: Cell, runs: dict[str, tuple[Episode, Score]]) -> str:
             if arm.clearances:
                 curves[label] = min(arm.clearances.values(), key=lambda c: c.value_m.min() - c.margin_m)
     tolerances = {arm.port.tolerance for arm in cell.arms.values() if arm.port}
-    sections: list[Section] = [("Clearance", "To the structure that each run came nearest.", [pictures.clearance_chart(curves)])] * bool(curves)
-    sections.append(("Port error", "From the port's centre to the shaft's axis.", [pictures.error_chart(errors, "port error (mm)", tolerances_m=tolerances)]))
+    sections: list[Section] = [
+        ("Clearance", "To the structure that each run came nearest.", [pictures.clearance_chart(curves)])
+    ] * bool(curves)
+    sections.append(
+        (
+            "Port error",
+            "From the port's centre to the shaft's axis.",
+            [pictures.error_chart(errors, "port error (mm)", tolerances_m=tolerances)],
+        )
+    )
     summaries = {run: result.summary for run, (_, result) in runs.items()}
     problems = [f"{run}: {failure}" for run, summary in summaries.items() for failure in summary["failures"]]
     title = f"{sum(s['passed'] for s in summaries.values())} of {len(runs)} runs passed"
-    return page(title, cell.path.name, scorecard(summaries), sections, tone="bad" if problems else "good", problems=problems)
+    return page(
+        title, cell.path.name, scorecard(summaries), sections, tone="bad" if problems else "good", problems=problems
+    )

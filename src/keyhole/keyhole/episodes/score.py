@@ -85,7 +85,11 @@ def score(cell: Cell, episode: Episode, whole: bool = True) -> Score:
 def _port_failures(arm: Arm, track: Track, error_m: Floats) -> Iterator[str]:
     if arm.port is None:
         return
-    tilts = exact.in_batches(lambda q: exact.tilts_rad(arm, q, port.axis(arm)), track.q) if arm.port.diameter else 0 * error_m
+    tilts = (
+        exact.in_batches(lambda q: exact.tilts_rad(arm, q, port.axis(arm)), track.q)
+        if arm.port.diameter
+        else 0 * error_m
+    )
     allowed_m = port.allowed_offset_m(arm, tilts * track.in_port())
     k = int((error_m - allowed_m).argmax())
     if error_m[k] > allowed_m[k]:
@@ -161,7 +165,9 @@ def _least_gaps_m(cell: Cell, episode: Episode, arm: Arm, rules: list[Rule], ste
     return least
 
 
-def _clearance(arm: Arm, track: Track, steps: Indices, wall: Wall, poses: Callable[[Floats], Any], whole: bool) -> Curve:
+def _clearance(
+    arm: Arm, track: Track, steps: Indices, wall: Wall, poses: Callable[[Floats], Any], whole: bool
+) -> Curve:
     def measure(chosen: Indices) -> Floats:
         return exact.clearances_m(arm, track.q[chosen], wall, poses(track.t_s[chosen]))
 
@@ -210,7 +216,9 @@ def _summary(track: Track, result: ArmScore) -> dict[str, Any]:
         "min_clearance": _least(result.clearances),
         "max_port_error": float(result.port_error_m.max()),
         "unguarded_min_clearance": _least(result.unguarded),
-        "anatomy": {n: {"min_clearance": float(c.value_m.min()), "margin": c.margin_m} for n, c in result.clearances.items()},
+        "anatomy": {
+            n: {"min_clearance": float(c.value_m.min()), "margin": c.margin_m} for n, c in result.clearances.items()
+        },
         "fixtures": {name: {"min_gap": gap_m} for name, gap_m in result.gaps_m.items()},
         "path_length": float(np.linalg.norm(np.diff(result.tips[[*every_20_ms, -1]], axis=0), axis=1).sum()),
         "time_near_walls": float(np.diff(track.t_s)[near[1:]].sum()),

@@ -1,5 +1,7 @@
 """Procedural anatomy, in metres, centred near the origin with z up."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from keyhole.geometry.shapes import Mesh, grid_mesh, unit_sphere
@@ -34,4 +36,4 @@ def membrane(seed: int = 0) -> Mesh:
     return grid_mesh(np.stack([x, y, z], axis=-1), wrap=False)
 
 
-PHANTOMS = {"liver": liver, "vessel": vessel, "membrane": membrane}
+PHANTOMS: dict[str, Callable[..., Mesh]] = {"liver": liver, "vessel": vessel, "membrane": membrane}

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 
 
 def pose(xyz: ArrayLike = (0, 0, 0), rpy: Sequence[float] = (0, 0, 0)) -> Floats:

@@ -50,5 +50,13 @@ class CustomWall:
                     continue
                 gap_m -= s * slope + self.floor_m
                 gap_m = min(0.0, gap_m + STANDOFF_M) if gap_m < 0 else max(0.0, gap_m - float(self._arm["pad"]))
-                core["contacts"][int(core["contact_count"])] = (self._arm["shaft"], u, -1, 0, normal, gap_m / horizon_s, False)
+                core["contacts"][int(core["contact_count"])] = (
+                    self._arm["shaft"],
+                    u,
+                    -1,
+                    0,
+                    normal,
+                    gap_m / horizon_s,
+                    False,
+                )
                 core["contact_count"] += 1

@@ -43,7 +43,9 @@ def find_loads(core: Record, arm: Record) -> None:
         for i in range(3):
             torques[i, j] /= TIP_BUDGET_M
         for i in range(3, LOAD_ROWS):
-            torques[i, j] = (x * math.cos(i * math.pi / 4) + y * math.sin(i * math.pi / 4)) / (OCTAGON * arm.port_budget)
+            torques[i, j] = (x * math.cos(i * math.pi / 4) + y * math.sin(i * math.pi / 4)) / (
+                OCTAGON * arm.port_budget
+            )
 
 
 @small

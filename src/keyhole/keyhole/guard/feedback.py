@@ -69,7 +69,12 @@ def _sense(address: int, warning_m: float, stiffness: float, max_force_n: float,
     for a in range(core.arm_count):
         arm, values = core.arms[a], out[a]
         wish = sub(vec(arm.target), vec(arm.tip)) if arm.state == FOLLOWING else ZERO
-        values[_PAIR], values[_GAP], values[_PORT], values[_TRACKING] = -1, math.inf, arm.measured_port_error, arm.tracking_error
+        values[_PAIR], values[_GAP], values[_PORT], values[_TRACKING] = (
+            -1,
+            math.inf,
+            arm.measured_port_error,
+            arm.tracking_error,
+        )
         total, push, wall = ZERO, ZERO, -1
         for p in range(core.pair_count):
             pair = pair_at(core.pairs, p)

@@ -1,7 +1,6 @@
 """The guard as programs use it."""
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,10 @@ from numpy import ndarray
 from numpy.typing import ArrayLike
 
 from keyhole.cell import Cell
-from keyhole.compiled import is_cached
+from keyhole.compiled import load
 from keyhole.errors import InputError, unknown
 from keyhole.fixtures.rules import Custom
 from keyhole.geometry.poses import Floats
-from keyhole.robots.stopping import StopPlan
 from keyhole.guard import cycle, records
 from keyhole.guard.arguments import PerArm, copy_per_arm, numbers
 from keyhole.guard.custom import CustomWall
@@ -25,6 +23,7 @@ from keyhole.guard.moving import MovingWall
 from keyhole.guard.result import Step
 from keyhole.guard.sensing import MAX_ERROR_M, STALE_S
 from keyhole.guard.solvers import other_solver
+from keyhole.robots.stopping import StopPlan
 
 MODES = ("inserted", "outside", "entering", "withdrawing")
 RESUME_WITHIN_RAD = 0.005  # an arm this near its last command continues from it, so that nothing steps
@@ -66,12 +65,12 @@ class Guard:
         self.fixture_set: str | None = None
         self.modes = dict.fromkeys(cell.arms, "inserted")
         self._brake = self._core["brake"]
-        self._outputs = np.concatenate([arm["first"] + np.arange(arm["joints"]) for arm in self._core["arms"][: self._arms]])
+        self._outputs = np.concatenate(
+            [arm["first"] + np.arange(arm["joints"]) for arm in self._core["arms"][: self._arms]]
+        )
         self._activate(cell.first_set)
         # Load the compiled code now, so that no control cycle waits for it.
-        if not cycle.run.signatures and not is_cached(cycle.run):
-            print("keyhole: compiling the guard, once; this takes about a minute", file=sys.stderr, flush=True)
-        self._run = cycle.run.compile("int64(int64, int64, int64)")
+        self._run = load(cycle.run, "int64(int64, int64, int64)", "the guard")
         self.reset(cell.start)
         self.feedback()
         self._started = self._plain = False
@@ -123,7 +122,9 @@ class Guard:
         else:
             held = sum(1 << a for a, on in enumerate(numbers("clutch", clutch, (self._arms,)).tolist()) if on)
         opened = copy_per_arm("jaws", jaws, self._openings)
-        return turned << records.ORIENTATIONS | rolled << records.ROLLS | opened << records.JAWS | held << records.CLUTCH
+        return (
+            turned << records.ORIENTATIONS | rolled << records.ROLLS | opened << records.JAWS | held << records.CLUTCH
+        )
 
     def _unusual_step(self, given: int, age_s: float) -> int:
         if not self._started:
@@ -295,7 +296,13 @@ class Guard:
         guides = self._core["arms"]["guide"]
         guides["count"] = 0
         for rule, waypoints in (guide for name in names for guide in layout.guides.get(name, [])):
-            guides[rule.arm] = (waypoints.ctypes.data, len(waypoints) * (rule.arm not in out), rule.stiffness, 0.0, False)
+            guides[rule.arm] = (
+                waypoints.ctypes.data,
+                len(waypoints) * (rule.arm not in out),
+                rule.stiffness,
+                0.0,
+                False,
+            )
         self._customs = {
             rule: self._customs.get(rule) or CustomWall(layout, rule)
             for name in names

@@ -46,8 +46,8 @@ class Layout:
             self._add_arm(arm)
         self._daqp = Daqp(self.core["qp"], int(self.core["variables"]))
         # Wall 0 is the world's own frame, for pairs of bodies.
-        self._walls, self._pairs = [_wall(Plane(np.zeros(3), np.zeros(3)), np.eye(4))], []
-        self.wall_names, self.pair_names = [""], []
+        self._walls, self._pairs = [_wall(Plane(np.zeros(3), np.zeros(3)), np.eye(4))], list[Record]()
+        self.wall_names, self.pair_names = [""], list[str]()
         self.guides: dict[str, list[tuple[Guide, NDArray[Any]]]] = {}
         for name, rules in cell.rules.items():
             for rule in rules:
@@ -79,7 +79,9 @@ class Layout:
         tip, shaft = chain.links[urdf.TIP_LINK], robot.shaft.capsule
         tip_point = tip.in_frame[:3, 3]
         self._first_body.append(indices[0])
-        self._tip_body.append(add_body(tip.frame, tip_point, tip_point) if robot.has_jaw else indices[robot.shaft_index])
+        self._tip_body.append(
+            add_body(tip.frame, tip_point, tip_point) if robot.has_jaw else indices[robot.shaft_index]
+        )
         fields = {
             "first": first,
             "end": first + len(chain.names),
@@ -147,7 +149,9 @@ class Layout:
                 spans += [(BASE, WHOLE), (END, WHOLE), (WHOLE, BASE), (WHOLE, END)]
             other = self._first_body[rule.other_arm] + rule.other_body
             for span, other_span in spans:
-                self._add_pair(name, records.BODY, first + rule.body, span, margin_m, other=other, other_span=other_span)
+                self._add_pair(
+                    name, records.BODY, first + rule.body, span, margin_m, other=other, other_span=other_span
+                )
         elif isinstance(rule, Wall):
             parts = {
                 "tip": [(self._tip_body[rule.arm], END, 0.0)],
@@ -176,7 +180,9 @@ class Layout:
         self.wall_names.append(name)
         return len(self._walls) - 1
 
-    def _add_pair(self, name: str, kind: int, body: int, span: tuple[float, float], margin_m: float, **more: Any) -> None:
+    def _add_pair(
+        self, name: str, kind: int, body: int, span: tuple[float, float], margin_m: float, **more: Any
+    ) -> None:
         pair = np.zeros((), records.PAIR)
         solid = kind in (records.MESH, records.FIELD, records.CAPSULE)
         if solid:
@@ -204,7 +210,7 @@ def _limit_joints(joints: Record, arm: Arm, dt: float) -> None:
     joints["acceleration_step"] = 0.92 * jerk * dt
     metres_per_rad = np.where(chain.slides, 0.1, 1.0)
     joints["speed"] = 0.9 * np.minimum(chain.speed, limits.joint_speed or math.inf)
-    joints["stiffness"], joints["armature"] = robot.per_joint("stiffness"), robot.per_joint("armature")
+    joints["stiffness"], joints["armature"] = arm.stiffness, robot.per_joint("armature")
     is_jaw = np.array(chain.names) == urdf.JAW
     joints["max_trim"] = ~is_jaw * np.minimum(0.003 * metres_per_rad, 0.02 * joints["speed"])
     joints["least"], joints["most"] = chain.lower + 1.5 * joints["max_trim"], chain.upper - 1.5 * joints["max_trim"]

@@ -40,7 +40,9 @@ def _note(core: Record, mine: Sweep, found: Probe, same_u: float) -> None:
 
 
 @inner
-def march(core: Record, wall: Record, mine: Sweep, start: float, end: float, s: float, reach: float, note: bool) -> Probe:
+def march(
+    core: Record, wall: Record, mine: Sweep, start: float, end: float, s: float, reach: float, note: bool
+) -> Probe:
     """The least sample along a span of the axis at one `s`. With `note`, each local minimum is kept."""
     a, b = ends_at(mine, s)
     ab = sub(b, a)

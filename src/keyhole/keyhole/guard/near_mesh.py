@@ -48,7 +48,9 @@ def free_slot(core: Record, distance: float) -> int:
 
 
 @inner
-def _consider(core: Record, pair: Record, wall: Record, mine: Sweep, triangle: int, travel: float, reach: float) -> bool:
+def _consider(
+    core: Record, pair: Record, wall: Record, mine: Sweep, triangle: int, travel: float, reach: float
+) -> bool:
     """Measure one triangle exactly. True if that changed the near places."""
     p, q, r = corners(wall.triangles, triangle)
     found = examine(core, pair, mine, (p, q, r, ZERO, ZERO, ZERO), travel, reach)[0]
@@ -84,7 +86,9 @@ def _measure_heights(core: Record, piece: Sweep, start_s: float, end_s: float) -
 
 
 @small
-def _lower_bound(core: Record, pair: Record, wall: Record, triangle: int, a: Vec, ab: Vec, pad: float, reach: float) -> float:
+def _lower_bound(
+    core: Record, pair: Record, wall: Record, triangle: int, a: Vec, ab: Vec, pad: float, reach: float
+) -> float:
     """A bound on the distance that excuses the triangle from being measured, or -1."""
     p, q, r = corners(wall.triangles, triangle)
     for k in range(core.near_count):
@@ -103,7 +107,17 @@ def _lower_bound(core: Record, pair: Record, wall: Record, triangle: int, a: Vec
 
 
 @inner
-def _search(core: Record, pair: Record, wall: Record, mine: Sweep, piece: Sweep, start_s: float, end_s: float, pad: float, reach: float) -> None:
+def _search(
+    core: Record,
+    pair: Record,
+    wall: Record,
+    mine: Sweep,
+    piece: Sweep,
+    start_s: float,
+    end_s: float,
+    pad: float,
+    reach: float,
+) -> None:
     """Visit the triangles near one piece, which stays within `pad` of where it is halfway."""
     a, b = ends_at(piece, 0.5 * (start_s + end_s))
     ab = sub(b, a)

@@ -82,7 +82,10 @@ def _limit_joints(core: Record, arm: Record) -> None:
         fastest = v + dt * min(joint.acceleration, a + joint.acceleration_step)
         qp.witness[j] = clip(qp.witness[j], slowest, fastest)
         # Speeding up lengthens the stop, so it waits while a row asks for more than braking gives.
-        speed = min(joint.speed, (min(arm.cap_s, arm.stop_s) if qp.was_behind and not qp.pushed else arm.cap_s) * joint.acceleration)
+        speed = min(
+            joint.speed,
+            (min(arm.cap_s, arm.stop_s) if qp.was_behind and not qp.pushed else arm.cap_s) * joint.acceleration,
+        )
         # One joint that nears its limit can slow faster than all of them together.
         extra = min(2.0 * abs(v - qp.witness[j]), 0.3 * joint.acceleration * dt)
         down = _speed_toward_limit(joint, core.q[j] - joint.least, core.horizon_s)

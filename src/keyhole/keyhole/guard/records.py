@@ -41,9 +41,7 @@ BRAKE = record(q=VARIABLES, v=VARIABLES, bend=VARIABLES, drop=float, end_s=float
 
 # A capsule of an arm. `sweep` holds both ends' positions, velocities and curvatures along the stop:
 # x(s) = x + velocity s + curvature s². `travel` bounds that motion up to the horizon.
-CAPSULE_BODY = record(
-    arm=INDEX, frame=INDEX, ends=(2, 3), sweep=(6, 3), committed=(2, 3), travel=float, moved=float
-)
+CAPSULE_BODY = record(arm=INDEX, frame=INDEX, ends=(2, 3), sweep=(6, 3), committed=(2, 3), travel=float, moved=float)
 
 # `axes` and `origin` map world into the wall's own frame, where `origin` lands on `centre`.
 WALL = record(
@@ -56,8 +54,9 @@ WALL = record(
 # the radii. Rows steer to `aim` and the check enforces `floor`; both are the margin, unless the pair
 # began inside it, and then they rise as it leaves. `bound` is a lower bound on the present distance.
 PAIR = record(
-    bound=float, margin=float, body=INDEX, other=int, wall=INDEX, kind=int, active=bool, fresh=bool, solid=bool, anatomy=bool,
-    span=2, other_span=2, aim=float, floor=float, least=float, hints=(int, MAX_HINTS), hint_count=INDEX,
+    bound=float, margin=float, body=INDEX, other=int, wall=INDEX, kind=int, active=bool, fresh=bool,
+    solid=bool, anatomy=bool, span=2, other_span=2,
+    aim=float, floor=float, least=float, hints=(int, MAX_HINTS), hint_count=INDEX,
 )  # fmt: skip
 
 # The point at `u` of a body may approach along `-normal` at `allowed` m/s, relative to `v` of the other.

@@ -80,7 +80,11 @@ def _read_orientation(core: Record, a: int, turn: int) -> bool:
     if not 1e-18 < dot(axis, axis) + w * w < math.inf:
         return False
     for i in range(3):
-        put_row(arm.orientation, i, _turned(row(arm.zero_roll if turn == records.ROLL_ONLY else core.poses[0].axes, i), axis, w))
+        put_row(
+            arm.orientation,
+            i,
+            _turned(row(arm.zero_roll if turn == records.ROLL_ONLY else core.poses[0].axes, i), axis, w),
+        )
     return True
 
 

@@ -17,7 +17,9 @@ MOVING_STANDOFF_M = 0.0002  # with the arm's `delay_s`, covers a pose's age and 
 
 
 @inner
-def add_contact(core: Record, body: int, u: float, other: int, v: float, normal: Vec, allowed: float, oncoming: float) -> None:
+def add_contact(
+    core: Record, body: int, u: float, other: int, v: float, normal: Vec, allowed: float, oncoming: float
+) -> None:
     # Past the limit a place only loses its row. The check still covers it.
     if core.contact_count < MAX_CONTACTS:
         contact = core.contacts[core.contact_count]
@@ -106,7 +108,9 @@ def survey(core: Record) -> bool:
         if wall.moving:
             reaction_s = core.arms[body.arm].reaction_s + core.arms[body.arm].delay_s
             reach += MOVING_STANDOFF_M + wall.speed * (core.horizon_s + reaction_s)
-            reach += min(travel / core.horizon_s, core.arms[body.arm].tip_speed) * reaction_s * min(1.0, wall.speed / 0.02)
+            reach += (
+                min(travel / core.horizon_s, core.arms[body.arm].tip_speed) * reaction_s * min(1.0, wall.speed / 0.02)
+            )
             pair.floor -= wall.shift
         pair.least = pair.bound - travel
         if pair.least > reach or not pair.active:

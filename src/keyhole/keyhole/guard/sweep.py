@@ -16,7 +16,6 @@ from keyhole.geometry.vectors import (
     between,
     clip,
     dot,
-    norm,
     put_row,
     row,
     scale,

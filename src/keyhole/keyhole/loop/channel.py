@@ -55,8 +55,11 @@ class Channel:
         in_base = np.linalg.inv(self.arm.base) @ self.arm.robot.flange_pose(self.joints)
         # A lab may move the reported point along the jaws, with `tooltip_offset`.
         x, y, z = (self.reported_flange - in_base[:3, 3]) @ in_base[:3, :3]
-        reach_m = np.linalg.norm(self.arm.robot.tip_pose(self.joints)[:3, 3] - self.arm.robot.flange_pose(self.joints)[:3, 3])
+        reach_m = np.linalg.norm(
+            self.arm.robot.tip_pose(self.joints)[:3, 3] - self.arm.robot.flange_pose(self.joints)[:3, 3]
+        )
         error_m = math.hypot(x, y, z - min(max(z, 0.0), reach_m))
         if not error_m <= MAX_MODEL_ERROR_M:
-            return f"{self.arm.name} reports its tool {error_m * 1e3:.1f} mm from where the model has it: another tool or arm is fitted"
+            found = f"{self.arm.name} reports its tool {error_m * 1e3:.1f} mm from where the model has it"
+            return f"{found}: another tool or arm is fitted"
         return None

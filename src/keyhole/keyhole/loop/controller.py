@@ -145,7 +145,9 @@ class Controller:
 
     def _change_mode(self, channel: Channel, command: str) -> None:
         arm = channel.arm
-        procedures = Procedures(arm, self.guard, lambda: channel.variables, lambda: bool(self.last and self.last.at_rest))
+        procedures = Procedures(
+            arm, self.guard, lambda: channel.variables, lambda: bool(self.last and self.last.at_rest)
+        )
         if arm.port is None:
             channel.tell(f"{command} needs a port", self.now_s)
         elif command != "withdraw" and channel.mode != "free":
@@ -200,7 +202,9 @@ class Controller:
         if stopped or busy:  # while one arm docks or withdraws, the others hold
             for channel in channels:
                 channel.request.drop()
-            return [channel is busy and not (stopped or channel.paused) and self._proceed(channel) for channel in channels]
+            return [
+                channel is busy and not (stopped or channel.paused) and self._proceed(channel) for channel in channels
+            ]
         return [
             c.request.advance(self.now_s, self.cell.period_s, command[c.part]) and c.mode == "inserted" and not c.paused
             for c in channels
@@ -212,14 +216,21 @@ class Controller:
             if (target := next(channel.procedure)) is None:
                 return False
         except (Failed, StopIteration) as ended:
-            channel.procedure, channel.mode = None, "inserted" if self.guard.modes[channel.arm.name] == "inserted" else "free"
+            channel.procedure, channel.mode = (
+                None,
+                "inserted" if self.guard.modes[channel.arm.name] == "inserted" else "free",
+            )
             if isinstance(ended, Failed) and self.guard.modes[channel.arm.name] == "outside":
                 channel.tell(str(ended), self.now_s)
             elif isinstance(ended, Failed):
                 self.guard.stop(f"{channel.arm.name}: {ended}")
             return False
         request = channel.request
-        request.tip, request.orientation, request.jaw = target.pose[:3, 3], np.array(quaternion(target.pose)), target.jaw
+        request.tip, request.orientation, request.jaw = (
+            target.pose[:3, 3],
+            np.array(quaternion(target.pose)),
+            target.jaw,
+        )
         return True
 
     def _at_rest(self) -> None:
@@ -234,7 +245,9 @@ class Controller:
             return
         problems = [channel.problem() or (channel.model_problem() if enabling else None) for channel in channels]
         if enabling:
-            self._refusal = next(filter(None, problems), "") or "".join(f"waiting for {what}" for what in self.waiting_for[:1])
+            self._refusal = next(filter(None, problems), "") or "".join(
+                f"waiting for {what}" for what in self.waiting_for[:1]
+            )
         starting, jaws = enabling and not self._refusal, [channel.jaw for channel in channels]
         if self.commanding and not starting:
             return
@@ -257,7 +270,10 @@ class Controller:
         if fresh and channel.mode == "withdrawing" and self.now_s < self._enable_until_s:
             wanted = "withdrawing" if starting else None
         else:
-            channel.procedure, channel.mode = None, "inserted" if is_inserted(channel.arm, channel.variables) else "free"
+            channel.procedure, channel.mode = (
+                None,
+                "inserted" if is_inserted(channel.arm, channel.variables) else "free",
+            )
             wanted = "inserted" if channel.mode == "inserted" else "outside"
         if wanted not in (None, self.guard.modes[channel.arm.name]):
             self.guard.set_mode(channel.arm.name, wanted)
@@ -283,7 +299,9 @@ class Controller:
             owner, tip = channel.arbiter.owner, channel.request.tip
             status = Status(
                 state,
-                f"{fault} ({self._refusal})" if fault and self._refusal not in ("", fault) else fault or self._reason(channel, state),
+                f"{fault} ({self._refusal})"
+                if fault and self._refusal not in ("", fault)
+                else fault or self._reason(channel, state),
                 channel.mode,
                 owner.name if owner and state == "following" and not channel.procedure else "",
                 self.guard.fixture_set or "",

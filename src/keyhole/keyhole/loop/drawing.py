@@ -37,7 +37,9 @@ def frame_of(structure: str) -> str:
 
 def warning_colour(level: float) -> tuple[float, ...]:
     """Green at 0, amber at a half, red at 1."""
-    return tuple(float(np.interp(level, (0, 0.5, 1), c)) for c in ((0.1, 0.95, 0.85), (0.65, 0.65, 0.15), (0.3, 0.1, 0.2)))
+    return tuple(
+        float(np.interp(level, (0, 0.5, 1), c)) for c in ((0.1, 0.95, 0.85), (0.65, 0.65, 0.15), (0.3, 0.1, 0.2))
+    )
 
 
 def _inflated(mesh: Mesh, by_m: float) -> Floats:
@@ -54,11 +56,19 @@ def drawings(cell: Cell) -> Iterator[Drawing]:
         mesh, colour = structure.shape.surface.coarsened(budget).welded, ORGANS[k % len(ORGANS)]
         yield Drawing("anatomy", name, frame_of(name), mesh.vertices, mesh.faces, (*colour, 1.0))
         mesh = mesh.coarsened(budget // 3)
-        yield Drawing("margins", name, frame_of(name), _inflated(mesh, structure.spec.margin), mesh.faces, (1.0, 0.8, 0.3, 0.2))
+        yield Drawing(
+            "margins", name, frame_of(name), _inflated(mesh, structure.spec.margin), mesh.faces, (1.0, 0.8, 0.3, 0.2)
+        )
     for name, arm in cell.arms.items():
         if arm.port is not None:
             inner_m = (arm.port.diameter or 2 * arm.robot.shaft.capsule.radius + 0.002) / 2
-            section = [(inner_m, -0.003), (inner_m + 0.005, -0.003), (inner_m + 0.005, 0.003), (inner_m, 0.003), (inner_m, -0.003)]
+            section = [
+                (inner_m, -0.003),
+                (inner_m + 0.005, -0.003),
+                (inner_m + 0.005, 0.003),
+                (inner_m, 0.003),
+                (inner_m, -0.003),
+            ]
             ring = np.array([_CIRCLE * radius_m + [0, 0, z_m] for radius_m, z_m in section])
             mesh = grid_mesh(moved(z_along(port.axis(arm)), ring) + arm.port.xyz, wrap=True)
             yield Drawing("ports", name, WORLD, mesh.vertices, mesh.faces, (0.04, 0.42, 0.8, 1.0))
@@ -66,10 +76,24 @@ def drawings(cell: Cell) -> Iterator[Drawing]:
     for name in cell.spec.fixtures:
         for k, rule in enumerate(cell.rules[name]):
             if isinstance(rule, Guide):
-                yield Drawing("paths", f"{name}_{k}", WORLD, np.vstack([rule.points, rule.points[-1] + 1e-4]), None, (*FIXTURE, 1.0))
+                yield Drawing(
+                    "paths",
+                    f"{name}_{k}",
+                    WORLD,
+                    np.vstack([rule.points, rule.points[-1] + 1e-4]),
+                    None,
+                    (*FIXTURE, 1.0),
+                )
             elif isinstance(rule, Wall):
                 mesh = rule.shape.surface.placed(rule.pose)
-                yield Drawing("regions", f"{name}_{k}", WORLD, mesh.vertices, mesh.faces, (*FIXTURE, 0.05 if isinstance(rule.shape, Plane) else 0.12))
+                yield Drawing(
+                    "regions",
+                    f"{name}_{k}",
+                    WORLD,
+                    mesh.vertices,
+                    mesh.faces,
+                    (*FIXTURE, 0.05 if isinstance(rule.shape, Plane) else 0.12),
+                )
             elif isinstance(rule, Cone) and (apex := arms[rule.arm].port):
                 rim = 0.08 * (_CIRCLE * np.sin(rule.half_angle_rad) + [0, 0, np.cos(rule.half_angle_rad)])
                 mesh = grid_mesh(moved(z_along(rule.axis), np.array([0 * rim, rim])) + apex.xyz, wrap=True)

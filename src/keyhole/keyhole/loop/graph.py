@@ -22,11 +22,15 @@ class Node:
 def nodes(run: Plan) -> list[Node]:
     spec, common, scripted = run.cell.spec, {"cell": str(run.cell_path)}, run.duration_s is not None
     graph = [Node("controller", common | {"enable": run.enable})]
-    if any(arm.simulated for arm in spec.arms.values()) or any(s.moving and s.moving.breathing for s in spec.anatomy.values()):
+    if any(arm.simulated for arm in spec.arms.values()) or any(
+        s.moving and s.moving.breathing for s in spec.anatomy.values()
+    ):
         graph.append(Node("simulator", common | {"scripted": scripted}))
     for name, arm in spec.arms.items():
         if arm.backend in ("franka", "ros2_control"):
             graph.append(Node(arm.backend, common | {"arm": name}))
+        if arm.backend == "ros2_control" and arm.ros2_control.hardware == "simulated":
+            graph.append(Node("topic_simulator", common | {"arm": name}))
     for name in spec.masters:
         graph += [Node(executable, common | {"arm": name}) for executable in ("master", "force_watchdog")]
     if run.rehearse:

@@ -39,7 +39,9 @@ def claim_domain(wanted: int | None = None) -> int:
         if all(probes) and (claim := _bind(first + 5)):
             _claims.append(claim)
             return domain
-    raise InputError("every private ROS domain is taken" if wanted is None else f"a simulation already has domain {wanted}")
+    raise InputError(
+        "every private ROS domain is taken" if wanted is None else f"a simulation already has domain {wanted}"
+    )
 
 
 def isolated_environment(domain: int) -> dict[str, str]:

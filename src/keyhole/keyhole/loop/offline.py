@@ -28,7 +28,9 @@ class Finished(Exception):
 
 def require_simulated(cell: Cell) -> None:
     if cell.spec.masters:
-        raise InputError(f"{cell.path}: masters: an MTM is real, and a simulation never connects to one; use `keyhole up`")
+        raise InputError(
+            f"{cell.path}: masters: an MTM is real, and a simulation never connects to one; use `keyhole up`"
+        )
     for arm in cell.arms.values():
         if not arm.spec.simulated:
             raise InputError(
@@ -55,7 +57,11 @@ def scripted(cell: Cell, script: Script | None, steps: int) -> Operator:
     tips, given = np.ascontiguousarray(samples[..., :3]), ~np.isnan(samples[0, :, 2:])
 
     def per_arm(values: Floats, column: int) -> Any:
-        return [v if g else None for v, g in zip(values, given[:, column], strict=True)] if given[:, column].any() else None
+        return (
+            [v if g else None for v, g in zip(values, given[:, column], strict=True)]
+            if given[:, column].any()
+            else None
+        )
 
     def only_tips(k: int, guard: Guard, q: Floats) -> tuple[Step, Any]:
         return guard.step(q, tips[k]), tips[k]
@@ -89,7 +95,9 @@ def run(cell: Cell, operator: Operator, steps: int) -> Episode:
             step, tips = operator(k, guard, q)
             episode.step_s[k] = time.perf_counter() - began
             for a, (plant, part) in enumerate(zip(plants, cell.joint_slices, strict=True)):
-                plant.step(np.concatenate((step.q[part], step.jaws[a : a + 1])) if arms[a].robot.has_jaw else step.q[part])
+                plant.step(
+                    np.concatenate((step.q[part], step.jaws[a : a + 1])) if arms[a].robot.has_jaw else step.q[part]
+                )
                 joints[a][k + 1], q[part] = plant.position, plant.position[: part.stop - part.start]
             targets[k + 1] = tips
             if (now := step.states) != last_states:
@@ -105,7 +113,9 @@ def run(cell: Cell, operator: Operator, steps: int) -> Episode:
         episode.faults.append((t_s[done], "the run was interrupted"))
     t_s, episode.step_s = t_s[: done + 1], episode.step_s[:done]
     for arm, rows in zip(arms, joints, strict=True):
-        episode.tracks[arm.name] = Track(t_s, rows[: done + 1], t_s, targets[: done + 1, arm.index], states[: done + 1, arm.index])
+        episode.tracks[arm.name] = Track(
+            t_s, rows[: done + 1], t_s, targets[: done + 1, arm.index], states[: done + 1, arm.index]
+        )
     episode.poses = {name: (t_s, np.array([s.breathing_at(t)[0] for t in t_s])) for name, s in breathing.items()}
     episode.slack_steps, episode.rejected_steps = guard.slack_steps, guard.rejected_steps
     return episode

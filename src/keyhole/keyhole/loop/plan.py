@@ -28,7 +28,9 @@ class Plan:
     @property
     def isolated(self) -> bool:
         """Whether nothing in it is real, so that it gets a private domain."""
-        return self.rehearse or self.cell.spec.lockstep
+        return self.rehearse or (
+            not self.cell.spec.masters and all(arm.spec.virtual for arm in self.cell.arms.values())
+        )
 
     @property
     def cell_path(self) -> Path:
@@ -50,8 +52,10 @@ def plan(
     if simulation and not rehearse:
         offline.require_simulated(cell)
     for arm in cell.arms.values():
-        if rehearse and not arm.spec.simulated and arm.spec.backend != "dvrk":
-            raise InputError(f"{cell.path}: arms.{arm.name}.backend: only a dVRK can be rehearsed; use `backend: mujoco`")
+        if rehearse and not arm.spec.virtual and arm.spec.backend != "dvrk":
+            raise InputError(
+                f"{cell.path}: arms.{arm.name}.backend: only a dVRK can be rehearsed; use `backend: mujoco`"
+            )
         if arm.spec.backend == "franka":
             franka.require_binding(arm)
     if teleop and script:

@@ -63,7 +63,9 @@ class Procedures:
             yield None
         self._guard.set_mode(self._arm.name, mode)
 
-    def _go(self, goal: Floats, what: str, jaw: float | None = None, within: tuple[float, float] = (ARRIVED_M, ARRIVED_RAD)) -> Steps:
+    def _go(
+        self, goal: Floats, what: str, jaw: float | None = None, within: tuple[float, float] = (ARRIVED_M, ARRIVED_RAD)
+    ) -> Steps:
         start = self._tip()
         turn, shift = rotation_vector(goal[:3, :3] @ start[:3, :3].T), goal[:3, 3] - start[:3, 3]
         speed = min(SPEED_M_PER_S, 0.5 * self._arm.tip_speed_m_per_s)
@@ -75,7 +77,10 @@ class Procedures:
             yield Target(target, jaw)
             if share == 1.0:
                 now = self._tip()
-                errors = np.linalg.norm(now[:3, 3] - goal[:3, 3]), np.linalg.norm(rotation_vector(goal[:3, :3] @ now[:3, :3].T))
+                errors = (
+                    np.linalg.norm(now[:3, 3] - goal[:3, 3]),
+                    np.linalg.norm(rotation_vector(goal[:3, :3] @ now[:3, :3].T)),
+                )
                 if errors[0] < within[0] and errors[1] < within[1]:
                     return
         raise Failed(f"{what} ended {errors[0] * 1e3:.1f} mm short: a wall or a joint limit is in the way")
@@ -100,7 +105,9 @@ class Procedures:
             goal[:3, 3] += (CANNULA_M - depth_m(arm, self._measured())) * (end - base) / arm.shaft_length_m
             yield from self._go(goal, "withdrawing", within=(0.002, math.pi))
         if arm.robot.has_jaw:
-            yield from self._go(self._straight(depth_m(arm, self._measured())), "straightening", closed, (0.002, STRAIGHT_RAD))
+            yield from self._go(
+                self._straight(depth_m(arm, self._measured())), "straightening", closed, (0.002, STRAIGHT_RAD)
+            )
             for _ in range(round(PATIENCE_S / self._dt)):
                 if self._measured()[-1] < 2 * STRAIGHT_RAD:
                     break
@@ -110,7 +117,9 @@ class Procedures:
         beyond_m = float(np.linalg.norm(self._tip()[:3, 3] - arm.robot.ends(arm.robot.shaft, self._measured())[1]))
         # A PSM's carriage ends with the wrist inside its cannula.
         out_m = -0.012 if arm.robot.sheet.remote_centre else -STANDOFF_M - beyond_m
-        yield from self._go(self._straight(min(out_m, depth_m(arm, self._measured()))), "withdrawing", closed, (0.002, math.pi))
+        yield from self._go(
+            self._straight(min(out_m, depth_m(arm, self._measured()))), "withdrawing", closed, (0.002, math.pi)
+        )
         yield from self._switch("outside")
 
     def dock(self) -> Steps:
@@ -124,7 +133,9 @@ class Procedures:
             yield from self._switch("outside")
             goal = tip @ z_along(tip[:3, :3].T @ axis)
             goal[:3, 3] = arm.port.xyz - STANDOFF_M * axis
-            yield from self._go(goal, "lining up with the port", closed, (min(ARRIVED_M, arm.port.tolerance / 2), ARRIVED_RAD))
+            yield from self._go(
+                goal, "lining up with the port", closed, (min(ARRIVED_M, arm.port.tolerance / 2), ARRIVED_RAD)
+            )
         yield from self._switch("entering")
         yield from self._go(self._straight(arm.port.min_depth + DOCKED_BEYOND_M), "entering", closed, (0.001, math.pi))
         yield from self._switch("inserted")

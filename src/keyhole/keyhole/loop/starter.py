@@ -34,16 +34,25 @@ def require_ros() -> None:
         )
 
 
+def end_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
 def _become(node: "Node", environment: dict[str, str]) -> None:
     os.setsid()  # so that a node gets no Ctrl-C but the one that the starter passes on
-    libc = ctypes.CDLL(None)
-    libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-    libc.prctl(_PR_SET_NAME, f"kh_{node.name}".encode())
+    end_with_parent()
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, f"kh_{node.name}".encode())
     os.dup2(2, 1)  # standard output is for the command's result
     os.environ.clear()
     os.environ.update(environment)
     values = [f"{key}:={json.dumps(value, ensure_ascii=False)}" for key, value in node.parameters.items()]
-    sys.argv = [node.executable, "--ros-args", "-r", f"__node:={node.name}", *(word for v in values for word in ("-p", v))]
+    sys.argv = [
+        node.executable,
+        "--ros-args",
+        "-r",
+        f"__node:={node.name}",
+        *(word for v in values for word in ("-p", v)),
+    ]
     importlib.import_module(f"keyhole_ros.nodes.{node.executable}").main()
 
 
@@ -61,7 +70,9 @@ def run_graph(nodes: Sequence["Node"], environment: dict[str, str]) -> list[str]
     processes: dict[str, BaseProcess] = {}
     try:
         for node in nodes:
-            process = multiprocessing.get_context("fork").Process(target=_become, args=(node, environment), name=node.name)
+            process = multiprocessing.get_context("fork").Process(
+                target=_become, args=(node, environment), name=node.name
+            )
             process.start()
             processes[node.name] = process
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)

@@ -23,7 +23,7 @@ MARKERS, LIVE_MARKERS = "markers", "live_markers"
 
 def joint_layout(frame: str, names: Sequence[str]) -> list[int]:
     """In a JointState's CDR, the offsets of all bytes between its stamp and its positions, less padding."""
-    at, offsets = 12, []
+    at, offsets = 12, list[int]()
     for text in (frame, None, *names, None):  # None is an array's count
         at += -at % 4
         offsets += range(at, at := at + 4 + (0 if text is None else len(text.encode()) + 1))

@@ -36,6 +36,24 @@ class Arm:
         self.start_direction = (b - a) / self.shaft_length_m
         if self.port is not None and spec.simulated:
             self._require_in_port(a, np.array(self.port.xyz))
+        elif spec.start is not None and spec.start.joints is not None:  # parked, and to be docked
+            self.start_direction = self.robot.tip_pose(self.robot.home)[:3, 2]
+
+    @property
+    def stiffness(self) -> Floats:
+        """Of its joint servo. A real Franka under ros2_control is on a softer one, in the trajectory controller."""
+        soft = self.spec.backend == "ros2_control" and not self.spec.virtual and self.robot.sheet.effort_stiffness
+        return self.robot.per_joint("effort_stiffness" if soft else "stiffness")
+
+    @property
+    def control_names(self) -> list[str]:
+        """Its joints' names under ros2_control."""
+        prefix = self.spec.ros2_control.prefix
+        return [(f"{self.name}_" if prefix is None else prefix) + name for name in self.robot.joint_names]
+
+    @property
+    def controller_name(self) -> str:
+        return self.spec.ros2_control.controller or f"{self.name}_controller"
 
     def _centre_on_port(self) -> None:
         """A PSM's base is its remote centre, so one of the two places the other."""
@@ -52,9 +70,9 @@ class Arm:
 
     def _start(self) -> Floats:
         start, robot = self.spec.start, self.robot
-        if start is not None and start.joints is not None:
+        if start is not None and start.joints is not None and self.spec.virtual:
             return self._given_joints(np.array(start.joints))
-        if not self.spec.simulated or (start is None and (self.port is None or robot.sheet.remote_centre)):
+        if not self.spec.virtual or (start is None and (self.port is None or robot.sheet.remote_centre)):
             return robot.home.copy()
         if self.port is None:
             assert start is not None

@@ -82,7 +82,7 @@ class Chain:
             q = np.concatenate([q, np.zeros((*q.shape[:-1], 1))], axis=-1)
         if q.shape[-1:] != (len(self.names),):
             raise ValueError(f"expected positions of {', '.join(self.names)}; got the shape {q.shape}")
-        return np.require(q, requirements="CW")
+        return np.require(q, requirements=["C", "W"])
 
     def frame_pose(self, frame: int, q: ArrayLike) -> Floats:
         """A frame's pose in world, shape (..., 4, 4), for joint positions of shape (..., n)."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from keyhole.geometry.poses import Floats, pose, turned
 from keyhole.robots import urdf
 from keyhole.robots.arm import Arm
+from keyhole.robots.ros2_control import hardware_tag
 from keyhole.spec.values import WORLD
 
 LINK_RGBA, INSTRUMENT_RGBA = "0.92 0.92 0.94 1", "0.25 0.27 0.3 1"
@@ -33,6 +34,9 @@ def cell_urdf(arms: Sequence[Arm]) -> str:
         root = prefixed(arm, arm.robot.chain.root)
         mount = urdf.add_joint(cell, prefixed(arm, "mount"), WORLD, root, arm.base[:3, 3].tolist())
         mount.findall("origin")[0].set("rpy", " ".join(map(str, arm.spec.base.rpy if arm.spec.base else [0] * 3)))
+    cell.extend(
+        hardware_tag(arm) for arm in arms if arm.spec.backend == "ros2_control" and arm.spec.ros2_control.hardware
+    )
     ET.indent(cell)
     return ET.tostring(cell, encoding="unicode")
 

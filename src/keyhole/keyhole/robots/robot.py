@@ -1,6 +1,5 @@
 """A robot with its instrument: kinematics, limits and the capsules that outline it."""
 
-import xml.etree.ElementTree as ET
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -27,7 +26,7 @@ SKELETON_RADIUS_M = 0.06  # for links whose collision shapes are meshes, which K
 _ARM_JOINT = {"acceleration": 5.0, "jerk": 2500.0, "servo_acceleration": 0.6}
 _ARM_JOINT |= {"stiffness": 3000.0, "damping": 120.0, "armature": 0.2}
 _JAW_JOINT = {"acceleration": 20.0, "jerk": 10_000.0, "servo_acceleration": 12.5}
-_JAW_JOINT |= {"stiffness": 3.0, "damping": 0.04, "armature": 0.0002}
+_JAW_JOINT |= {"stiffness": 3.0, "effort_stiffness": 3.0, "effort_damping": 0.04, "damping": 0.04, "armature": 0.0002}
 
 
 class Datasheet(Section):
@@ -44,6 +43,8 @@ class Datasheet(Section):
     stiffness: list[float] = []
     damping: list[float] = []
     armature: list[float] = []
+    effort_stiffness: list[float] = []
+    effort_damping: list[float] = []
 
 
 @dataclass(frozen=True)

@@ -105,9 +105,13 @@ class CollisionSpec(Section):
 
 
 class Ros2ControlSpec(Section):
-    controller: Topic = "arm_controller"
+    """Without `hardware` the arm's own stack is running already. With it, the launch file starts one."""
+
+    hardware: Annotated[Literal["mock", "simulated", "real"], AnyCase] | None = None
+    controller: Topic | None = None  # by default the arm's name and `_controller`
     joint_states: Topic = "joint_states"
     prefix: str | None = None  # before each joint's name there; by default the arm's name and an underscore
+    plugin: Annotated[str, Field(pattern=r"^\w+/\w+$")] = "franka_hardware/FrankaHardwareInterface"
 
 
 def _robot(name: str, info: ValidationInfo) -> str:
@@ -132,13 +136,21 @@ class ArmSpec(Section):
     def simulated(self) -> bool:
         return self.backend in SIMULATED_BACKENDS
 
+    @property
+    def virtual(self) -> bool:
+        """Whether no real robot is behind it, so that the cell decides where it starts."""
+        return self.simulated or (
+            self.backend == "ros2_control" and self.ros2_control.hardware in ("mock", "simulated")
+        )
+
     @model_validator(mode="after")
     def _backend_fits(self) -> Self:
         robots = {"franka": ("fr3", "panda"), "dvrk": ("psm_classic", "psm_si")}.get(self.backend)
         if robots and self.robot not in robots:
             raise ValueError(f"backend: {self.backend} drives {' and '.join(robots)}, not {self.robot}")
-        if self.backend == "franka" and not self.address:
-            raise ValueError("backend: franka needs the robot's `address`")
+        direct = self.backend == "franka" or (self.backend == "ros2_control" and self.ros2_control.hardware == "real")
+        if direct and not self.address:
+            raise ValueError("a real Franka needs its `address`")
         return self
 
 
@@ -288,9 +300,11 @@ class CellSpec(Section):
             for name in group:
                 if folded.count(name.lower()) > 1:
                     raise ValueError(f"the name {name!r} is used twice")
-        for name, part in (*self.masters.items(), *self.cameras.items()):
-            if part.arm is not None and part.arm not in self.arms:
-                raise ValueError(f"{name}.arm: {unknown('arm', part.arm, self.arms)}")
+        for name, arm in [(n, m.arm) for n, m in self.masters.items()] + [
+            (n, c.arm) for n, c in self.cameras.items() if c.arm
+        ]:
+            if arm not in self.arms:
+                raise ValueError(f"{name}.arm: {unknown('arm', arm, self.arms)}")
         for set_name, members in self.sets.items():
             for member in members:
                 if member not in names:

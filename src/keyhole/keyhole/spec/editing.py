@@ -48,7 +48,9 @@ def edit(path: Path, changes: dict[tuple[str, ...], Any], check: Callable[[Path]
         try:
             check(draft)
         except InputError as error:
-            raise InputError(f"{path} is unchanged, as the result would not load: {str(error).removeprefix(f'{draft}: ')}") from None
+            raise InputError(
+                f"{path} is unchanged, as the result would not load: {str(error).removeprefix(f'{draft}: ')}"
+            ) from None
         before = next(copy for n in count(1) if not (copy := path.with_name(f"{path.name}.before_{n}")).exists())
         shutil.copy2(real, before)
         shutil.copymode(real, draft)

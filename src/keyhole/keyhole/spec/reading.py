@@ -38,7 +38,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 def _limit_size(path: Path, text: str) -> None:
     """Count values as they would be with every alias written out, before anything is built."""
-    count, sizes = 0, {}
+    count, sizes = 0, dict[str | None, int]()
     opened: list[tuple[str | None, int]] = []
     for event in YAML(typ="safe", pure=True).parse(text):
         count += sizes.get(event.anchor, 1) if isinstance(event, AliasEvent) else 1
@@ -76,6 +76,6 @@ def check(section: type[S], raw: Any, source: Path, under: str = "") -> S:
 def yaml_text(raw: dict[str, Any]) -> str:
     """`raw` as YAML, in its own order."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.sort_base_mapping_type_on_output = False
+    yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(raw, text)
     return text.getvalue()

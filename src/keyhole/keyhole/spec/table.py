@@ -64,9 +64,7 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
         raise InputError(f"{path}: not valid CSV: {error}") from None
 
 
-def _find_header(
-    path: Path, lines: io.StringIO, required: Sequence[str]
-) -> tuple[int, str, list[tuple[str, str]]]:
+def _find_header(path: Path, lines: io.StringIO, required: Sequence[str]) -> tuple[int, str, list[tuple[str, str]]]:
     fewest_missing = list(required)
     for number, line in zip(range(1, MAX_TITLE_LINES + 1), lines, strict=False):
         for delimiter in ",;\t| ":

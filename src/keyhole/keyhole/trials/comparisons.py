@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -53,12 +53,24 @@ def _through(*points: tuple[float, float, float, float]) -> Path:
 
 def wall() -> Found:
     ball = {"sphere": {"radius": 0.04}, "pose": {"xyz": [0.5, 0, 0.05]}, "margin": 0.01}
-    path = _through((0, 0.5, 0, 0.13), (2, 0.44, 0, 0.08), (4, 0.4915, 0, 0.05), (5, 0.5, 0.0085, 0.05), (8, 0.56, 0.01, 0.08), (10, 0.5, 0, 0.13))
+    path = _through(
+        (0, 0.5, 0, 0.13),
+        (2, 0.44, 0, 0.08),
+        (4, 0.4915, 0, 0.05),
+        (5, 0.5, 0.0085, 0.05),
+        (8, 0.56, 0.01, 0.08),
+        (10, 0.5, 0, 0.13),
+    )
     result = score(*_run(path, 10, anatomy={"ball": ball})).arms["arm"]
     curves = {"guarded": result.clearances["ball"]}
-    figures = {"closest approach, guarded": curves["guarded"].value_m.min(), "unguarded": result.unguarded["ball"].value_m.min()}
+    figures = {
+        "closest approach, guarded": curves["guarded"].value_m.min(),
+        "unguarded": result.unguarded["ball"].value_m.min(),
+    }
     note = "The target is driven through a sphere. Clearance is that of the whole shaft."
-    return Found("A wall at a 10 mm margin", note, figures, pictures.clearance_chart(curves, [result.unguarded["ball"]]))
+    return Found(
+        "A wall at a 10 mm margin", note, figures, pictures.clearance_chart(curves, [result.unguarded["ball"]])
+    )
 
 
 def guidance() -> Found:
@@ -66,7 +78,9 @@ def guidance() -> Found:
     points = np.column_stack([0.5 - 0.05 * np.cos(angles), 0.02 * np.sin(angles), 0.08 + 0.01 * np.sin(2 * angles)])
 
     def wandering(t_s: Floats) -> Floats:
-        along = np.column_stack([np.interp(np.sin(np.pi * t_s / 24) ** 2, np.linspace(0, 1, 40), axis) for axis in points.T])
+        along = np.column_stack(
+            [np.interp(np.sin(np.pi * t_s / 24) ** 2, np.linspace(0, 1, 40), axis) for axis in points.T]
+        )
         drift = np.column_stack([0 * t_s, 1 + 0.3 * np.sin(2.1 * t_s), 0.4 * np.sin(1.3 * t_s)])
         return along + 0.03 * np.minimum(t_s, 1)[:, None] * drift + 0.0003 * np.sin(55 * t_s)[:, None]
 
@@ -75,7 +89,7 @@ def guidance() -> Found:
         guide = {"type": "guidance", "path": points.tolist(), "stiffness": stiffness}
         cell, episode = _run(wandering, 12, fixtures={"path": guide})
         tips = cell.tips(episode.tracks["arm"].q)[:, 0]
-        each = [exact.distances_m(Capsule(a, b, 0), tips, tips) for a, b in zip(points, points[1:], strict=False)]
+        each = [exact.distances_m(Capsule(a, b, 0), tips, tips) for a, b in pairwise(points)]
         errors[label] = episode.tracks["arm"].t_s, np.min(each, axis=0)
     figures = {f"mean path error, {label}": float(error.mean()) for label, (_, error) in errors.items()}
     note = "The operator wanders about 30 mm off a curved path, with tremor."
@@ -85,7 +99,9 @@ def guidance() -> Found:
 def tracking() -> Found:
     def figure_of_eight(t_s: Floats) -> Floats:
         phase = 1.2 * (t_s - 1 + np.exp(-t_s))
-        return np.column_stack([0.5 + 0.03 * np.sin(phase), 0.015 * np.sin(2 * phase), 0.09 + 0.01 * np.cos(1.5 * phase)])
+        return np.column_stack(
+            [0.5 + 0.03 * np.sin(phase), 0.015 * np.sin(2 * phase), 0.09 + 0.01 * np.cos(1.5 * phase)]
+        )
 
     cell, episode = _run(figure_of_eight, 12)
     track = episode.tracks["arm"]
@@ -104,14 +120,24 @@ def port() -> Found:
     for target in path(track.t_s[1:]):
         rows = arm.robot.chain.jacobian(urdf.TIP_LINK, q[-1])[:3]
         q.append(q[-1] + np.linalg.lstsq(rows, target - arm.robot.tip_pose(q[-1])[:3, 3])[0])
-    errors = {"guarded": (track.t_s, exact.port_errors_m(arm, track.q)), "Cartesian clamp": (track.t_s, exact.port_errors_m(arm, np.array(q)))}
+    errors = {
+        "guarded": (track.t_s, exact.port_errors_m(arm, track.q)),
+        "Cartesian clamp": (track.t_s, exact.port_errors_m(arm, np.array(q))),
+    }
     figures = {f"worst port error, {label}": float(error.max()) for label, (_, error) in errors.items()}
-    return Found("A Panda in its port", "Both follow the same tip path.", figures, pictures.error_chart(errors, "port error (mm)"))
+    return Found(
+        "A Panda in its port",
+        "Both follow the same tip path.",
+        figures,
+        pictures.error_chart(errors, "port error (mm)"),
+    )
 
 
 def remote_centre() -> Found:
     robot = Robot("psm_classic")
-    grid = np.array([(*pose, 0, 0, 0, 0) for pose in product(*np.linspace([-1.2, -0.8], [1.2, 0.8], 5).T, (0.06, 0.14, 0.22))])
+    grid = np.array(
+        [(*pose, 0, 0, 0, 0) for pose in product(*np.linspace([-1.2, -0.8], [1.2, 0.8], 5).T, (0.06, 0.14, 0.22))]
+    )
     # A loader that drops <mimic> leaves those joints at zero.
     naive = copy.deepcopy(robot.urdf)
     for mimic in naive.iter("mimic"):
@@ -119,7 +145,10 @@ def remote_centre() -> Found:
     errors = {}
     for label, chain in (("with mimics", robot.chain), ("without", Chain(naive, np.eye(4)))):
         poses = chain.pose(urdf.SHAFT_LINK, grid)
-        errors[label] = np.arange(len(grid)), np.linalg.norm(np.cross(poses[:, :3, 3], poses[:, :3, 2]), axis=1)
+        errors[label] = (
+            np.arange(len(grid), dtype=float),
+            np.linalg.norm(np.cross(poses[:, :3, 3], poses[:, :3, 2]), axis=1),
+        )
     figures = {f"worst error, {label}": float(error.max()) for label, (_, error) in errors.items()}
     picture = pictures.error_chart(errors, "from the remote centre (mm)", "pose")
     return Found("The PSM's remote centre", "75 poses of yaw, pitch and insertion.", figures, picture)
@@ -128,13 +157,15 @@ def remote_centre() -> Found:
 def organ_models() -> Found:
     mesh, placed = liver(), {"pose": {"xyz": [0.5, 0, 0.06]}, "margin": 0.004}
     radii = np.linalg.norm(mesh.vertices, axis=1)
-    models = {
+    models: dict[str, dict[str, Any]] = {
         "inner sphere": {"sphere": {"radius": float(radii.min())}},
         "outer sphere": {"sphere": {"radius": float(radii.max())}},
         "baked field": {"phantom": "liver", "field": True},
         "exact mesh": {"phantom": "liver"},
     }
-    path = _through((0, 0.5, 0, 0.165), (2, 0.47, 0, 0.12), (4, 0.46, 0, 0.06), (8, 0.54, 0.01, 0.06), (11, 0.5, 0, 0.165))
+    path = _through(
+        (0, 0.5, 0, 0.165), (2, 0.47, 0, 0.12), (4, 0.46, 0, 0.06), (8, 0.54, 0.01, 0.06), (11, 0.5, 0, 0.165)
+    )
     curves = {}
     for label, model in models.items():
         cell, episode = _run(path, 11, anatomy={"organ": model | placed})

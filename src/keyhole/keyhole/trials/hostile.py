@@ -60,7 +60,9 @@ class Hostile:
         self.commands.append(step.q)
         return step, tips
 
-    def _inject(self, since: int, guard: Guard, q: Floats, tips: Any, extras: dict[str, Any]) -> tuple[Floats, Any, dict[str, Any]]:
+    def _inject(
+        self, since: int, guard: Guard, q: Floats, tips: Any, extras: dict[str, Any]
+    ) -> tuple[Floats, Any, dict[str, Any]]:
         if since == 0:
             self._frozen = q.copy()
             if self._fault == "stop":

@@ -34,10 +34,15 @@ def random_cell(random: np.random.Generator, shapes: Sequence[dict[str, Any]], s
     while True:
         centre = np.array([0.5, 0, 0.15]) + random.uniform(-0.05, 0.05, 3)
         count = 2 if random.random() < 0.2 else 1
-        arms = {name: _arm(random, centre, side if count == 2 else 0) for name, side in zip("ab"[:count], (-1, 1), strict=False)}
+        arms = {
+            name: _arm(random, centre, side if count == 2 else 0)
+            for name, side in zip("ab"[:count], (-1, 1), strict=False)
+        }
         anatomy = {f"organ{k}": _structure(random, shapes, centre) for k in range(random.integers(1, 4))}
         if random.random() < 0.1:
-            anatomy["organ0"]["moving"] = {"breathing": {"amplitude": [0, 0, random.uniform(0.001, 0.004)], "period": 4}}
+            anatomy["organ0"]["moving"] = {
+                "breathing": {"amplitude": [0, 0, random.uniform(0.001, 0.004)], "period": 4}
+            }
         raw = {"rate": random.choice([250, 500, 500, 1000]).item(), "solver": solver, "arms": arms, "anatomy": anatomy}
         try:
             cell = Cell.from_dict(raw | ({"table": {"height": -0.05}} if random.random() < 0.3 else {}))
@@ -73,7 +78,9 @@ def _arm(random: np.random.Generator, centre: Floats, side: int) -> dict[str, An
 
 def _structure(random: np.random.Generator, shapes: Sequence[dict[str, Any]], centre: Floats) -> dict[str, Any]:
     """A shape at any rotation, with a vertex from its upper part where tips will go."""
-    entry = shapes[random.integers(len(shapes))] | {"margin": random.choice([0.0, 0.002, 0.004, 0.004, 0.008]).item()}
+    entry = shapes[int(random.integers(len(shapes)))] | {
+        "margin": random.choice([0.0, 0.002, 0.004, 0.004, 0.008]).item()
+    }
     rpy = random.uniform(-math.pi, math.pi, 3).tolist()
     vertices = moved(pose(rpy=rpy), load_shape(check(AnatomySpec, entry, Path("shape"))).surface.vertices)
     upper = vertices[vertices[:, 2] >= np.quantile(vertices[:, 2], 0.7)]

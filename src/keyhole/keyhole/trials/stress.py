@@ -42,7 +42,9 @@ def episode(seed: int, shapes: Sequence[dict[str, Any]] = SHIPPED_SHAPES, solver
     def operator(k: int, guard: Guard, q: Floats) -> tuple[Step, Any]:
         stopped = k > hostile.fault_step and k % 10 == 0 and guard.fault
         step, tips = hostile(k, guard, q)
-        arrived = k > hostile.attack_steps and k % 50 == 0 and np.abs(cell.tips(q) - hostile.goal).max() < GOAL_WITHIN_M / 4
+        arrived = (
+            k > hostile.attack_steps and k % 50 == 0 and np.abs(cell.tips(q) - hostile.goal).max() < GOAL_WITHIN_M / 4
+        )
         if arrived or (stopped and step.at_rest):
             raise offline.Finished
         return step, tips
@@ -55,7 +57,9 @@ def episode(seed: int, shapes: Sequence[dict[str, Any]] = SHIPPED_SHAPES, solver
     gap_m = min(s["min_clearance"] - s["margin"] for arm in summary["arms"].values() for s in arm["anatomy"].values())
     port_m = max(arm["max_port_error"] for arm in summary["arms"].values())
     if ideal and max(-gap_m, port_m) > IDEAL_ALLOWANCE_M:
-        problems.append(f"an ideal arm came {-gap_m * 1e3:.3f} mm inside a margin and {port_m * 1e3:.3f} mm off its port")
+        problems.append(
+            f"an ideal arm came {-gap_m * 1e3:.3f} mm inside a margin and {port_m * 1e3:.3f} mm off its port"
+        )
     if injected is None:
         problems += [f"fault: {reason}" for _, reason in faults]
         last = np.concatenate([run.tracks[n].q[-1, : len(arm.robot.joint_names)] for n, arm in cell.arms.items()])
@@ -98,7 +102,10 @@ def summary(results: Sequence[Outcome]) -> dict[str, Any]:
     def worst(ideal: bool) -> dict[str, float | None]:
         chosen = [r for r in results if r.ideal == ideal]
         gaps = [r.least_gap_m for r in chosen if np.isfinite(r.least_gap_m)]
-        return {"min_gap": min(gaps, default=None), "max_port_error": max((r.port_error_m for r in chosen), default=None)}
+        return {
+            "min_gap": min(gaps, default=None),
+            "max_port_error": max((r.port_error_m for r in chosen), default=None),
+        }
 
     return {
         "episodes": len(results),

@@ -35,7 +35,14 @@ class ControllerNode(Process):
         self._poses = AnatomyPoses(self, self._controller)
         on_joints, qos = (self._on_simulated_joints, RELIABLE) if self._lockstep else (self._on_joints, ANY)
         for name in cell.arms:  # last, so that a step sees every target that came with its joint states
-            self.listen(JointState, f"{name}/{topics.MEASURED_JS}", partial(on_joints, name, messages.JointReader()), qos, info=True, raw=True)
+            self.listen(
+                JointState,
+                f"{name}/{topics.MEASURED_JS}",
+                partial(on_joints, name, messages.JointReader()),
+                qos,
+                info=True,
+                raw=True,
+            )
         self.create_service(SelectFixtures, topics.SELECT_FIXTURES, self._on_select)
         self._exclusive = [f"{name}/{topic}" for name in cell.arms for topic in (topics.MEASURED_JS, topics.SERVO_JP)]
         self._time_ns, self._heard_s = -1 if self._lockstep else wall_ns(), time.monotonic()
@@ -99,7 +106,9 @@ class ControllerNode(Process):
         controller, now_s = self._controller, self._time_ns * 1e-9
         while controller.to_robots:
             name, command = controller.to_robots.pop()
-            self._arms[controller.cell.arms[name].index].to_robot.publish(messages.state_command(self._time_ns, command))
+            self._arms[controller.cell.arms[name].index].to_robot.publish(
+                messages.state_command(self._time_ns, command)
+            )
         if controller.commanding and controller.last and self._reported != controller.last.states:
             self._report()
             self._reported = controller.last.states
@@ -120,7 +129,9 @@ class ControllerNode(Process):
 
     def _read_statuses(self) -> list[Status]:
         statuses, timings = self._controller.statuses(), (self._step_times_s, self._latencies_s)
-        self._unsent[:0] = [(arm, max(self._time_ns, 0), status, *timings) for arm, status in zip(self._arms, statuses, strict=True)]
+        self._unsent[:0] = [
+            (arm, max(self._time_ns, 0), status, *timings) for arm, status in zip(self._arms, statuses, strict=True)
+        ]
         self._step_times_s, self._latencies_s = [], []
         return statuses
 
@@ -135,7 +146,12 @@ class ControllerNode(Process):
     def _diagnose(self, statuses: list[Status]) -> None:
         levels = {"following": messages.OK, "holding": messages.WARN, "fault": messages.ERROR}
         entries = [
-            (arm.name, levels[s.state], f"{s.state}: {s.reason}".rstrip(": "), {"source": s.source, "slack_steps": s.slack_steps})
+            (
+                arm.name,
+                levels[s.state],
+                f"{s.state}: {s.reason}".rstrip(": "),
+                {"source": s.source, "slack_steps": s.slack_steps},
+            )
             for arm, s in zip(self._arms, statuses, strict=True)
         ]
         self.diagnose(max(self._time_ns, 0), entries)
@@ -143,7 +159,9 @@ class ControllerNode(Process):
     def _wait_for_simulator(self) -> None:
         self._poses.look_up()
         self.wait(0.05)
-        if (time.monotonic() - self._heard_s > 0.04 or self._controller.last is None) and self._graph_due(time.monotonic()):
+        if (time.monotonic() - self._heard_s > 0.04 or self._controller.last is None) and self._graph_due(
+            time.monotonic()
+        ):
             self._check_graph()
             self._report()
 

@@ -13,7 +13,7 @@ from std_msgs.msg import Bool, Empty, String
 
 from keyhole.arms.simulated_dvrk import MOTOR_JOINTS, WARNING_S, Device, Link, Mtm, Psm
 from keyhole.cell import Cell
-from keyhole.geometry.poses import pose_from_quaternion
+from keyhole.geometry.poses import Floats, pose_from_quaternion
 from keyhole.loop import topics
 from keyhole_ros import messages, runtime
 from keyhole_ros.runtime import DEEP, DurabilityPolicy, Every, Process, QoSProfile, wall_ns
@@ -32,7 +32,9 @@ class DeviceTopics:
         self.command(StringStamped, topics.STATE_COMMAND, lambda message: device.on_state_command(message.string))
 
     def command(self, kind: Any, topic: str, obey: Callable[[Any], None], raw: bool = False) -> None:
-        self._node.listen(kind, f"{self._name}/{topic}", lambda message: self._link.send(partial(obey, message)), COMMAND, raw=raw)
+        self._node.listen(
+            kind, f"{self._name}/{topic}", lambda message: self._link.send(partial(obey, message)), COMMAND, raw=raw
+        )
 
     def person(self, kind: Any, topic: str, obey: Callable[[Any], None]) -> None:
         self._node.listen(kind, f"{self._name}/sim/{topic}", obey)
@@ -64,9 +66,16 @@ class PsmTopics(DeviceTopics):
     def __init__(self, node: Process, link: Link, psm: Psm) -> None:
         super().__init__(node, link, psm.arm.name, psm)
         self._psm, read = psm, messages.JointReader()
-        self._joints, self._motors, self._jaw = map(messages.JointStates, (psm.arm.robot.joint_names, MOTOR_JOINTS, ["jaw"]))
+        self._joints, self._motors, self._jaw = map(
+            messages.JointStates, (psm.arm.robot.joint_names, MOTOR_JOINTS, ["jaw"])
+        )
         self.command(JointState, topics.SERVO_JP, lambda data: psm.servo(slice(6), read(data)[2]), raw=True)
-        self.command(JointState, topics.JAW_SERVO_JP, partial(lambda read, data: psm.servo(slice(6, 7), read(data)[2][:1]), messages.JointReader()), raw=True)
+        self.command(
+            JointState,
+            topics.JAW_SERVO_JP,
+            partial(lambda read, data: psm.servo(slice(6, 7), read(data)[2][:1]), messages.JointReader()),
+            raw=True,
+        )
         self.person(String, "tool", lambda message: setattr(psm, "tool", message.data))
         self.person(String, "fault", self._on_fault)
 
@@ -76,25 +85,39 @@ class PsmTopics(DeviceTopics):
 
     def publish(self, time_ns: int) -> None:
         super().publish(time_ns)
-        psm, name = self._psm, self._psm.arm.name
+        psm = self._psm
         stamp_ns, joints, count = time_ns * psm.homed, self._joints if psm.tool else self._motors, 6 if psm.tool else 7
         self.event("tool_type", psm.tool, lambda: messages.text(psm.tool))
         for kind, q in (("measured", psm.plant.position), ("setpoint", psm.setpoint)):
             self.stream(JointState, f"{kind}_js", partial(joints, stamp_ns, q[:count]))
             self.stream(JointState, f"jaw/{kind}_js", partial(self._jaw, stamp_ns, q[6:]))
             for topic in (f"{kind}_cp", f"local/{kind}_cp"):
-                self.stream(PoseStamped, topic, lambda q=q: messages.pose(stamp_ns, np.linalg.inv(psm.arm.base) @ psm.arm.robot.flange_pose(q), f"{name}_base"))
+                self.stream(PoseStamped, topic, partial(self._flange, stamp_ns, q))
+
+    def _flange(self, stamp_ns: int, q: Floats) -> PoseStamped:
+        arm = self._psm.arm
+        return messages.pose(stamp_ns, np.linalg.inv(arm.base) @ arm.robot.flange_pose(q), f"{arm.name}_base")
 
 
 class MtmTopics(DeviceTopics):
     def __init__(self, node: Process, link: Link, name: str, mtm: Mtm) -> None:
         super().__init__(node, link, name, mtm)
         self._mtm, self._gripper = mtm, messages.JointStates(["gripper"])
-        self.command(WrenchStamped, topics.MTM_FORCE, lambda message: mtm.servo_force(messages.xyz(message.wrench.force)))
+        self.command(
+            WrenchStamped, topics.MTM_FORCE, lambda message: mtm.servo_force(messages.xyz(message.wrench.force))
+        )
         self.command(Bool, "body/set_cf_orientation_absolute", lambda message: setattr(mtm, "absolute", message.data))
-        self.command(Quaternion, "lock_orientation", lambda message: mtm.lock(pose_from_quaternion((0, 0, 0), messages.xyzw(message))))
+        self.command(
+            Quaternion,
+            "lock_orientation",
+            lambda message: mtm.lock(pose_from_quaternion((0, 0, 0), messages.xyzw(message))),
+        )
         self.command(Empty, "unlock_orientation", lambda _: mtm.lock(None))
-        self.person(PoseStamped, "hand", lambda message: setattr(mtm, "hand", messages.matrix(message.pose.position, message.pose.orientation)))
+        self.person(
+            PoseStamped,
+            "hand",
+            lambda message: setattr(mtm, "hand", messages.matrix(message.pose.position, message.pose.orientation)),
+        )
         self.person(JointState, "gripper", lambda message: setattr(mtm, "gripper", float(message.position[0])))
 
     def publish(self, time_ns: int) -> None:
@@ -111,7 +134,9 @@ class DvrkSimulatorNode(Process):
         super().__init__("dvrk_simulator")
         cell = Cell.load(self.cell_path)
         delay_s = self.parameter("delay", 0.0, "Of streams and commands, each way [s].")
-        self._link = link = Link(delay_s, self.parameter("loss", 0.0, "The share of streams and commands that is lost."))
+        self._link = link = Link(
+            delay_s, self.parameter("loss", 0.0, "The share of streams and commands that is lost.")
+        )
         self._stream_due = Every(self.parameter("period", 0.01, "Of the streams [s], as dvrk_system's -p."))
         psms = [Psm(arm, PERIOD_S) for arm in cell.arms.values() if arm.spec.backend == "dvrk"]
         self._devices: list[DeviceTopics] = [PsmTopics(self, link, psm) for psm in psms]

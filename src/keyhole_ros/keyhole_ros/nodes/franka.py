@@ -40,9 +40,13 @@ class FrankaNode(Process):
         elif self._diagnostics_due(time_ns * 1e-9) and (rates := franka.success_rates[-10:]):
             rate = sum(rates) / len(rates)
             level = messages.OK if rate >= LOW_SUCCESS_RATE else messages.WARN
-            self.diagnose(time_ns, [(f"{self._driver.arm.name} driver", level, "", {"command_success_rate": round(rate, 4)})])
+            self.diagnose(
+                time_ns, [(f"{self._driver.arm.name} driver", level, "", {"command_success_rate": round(rate, 4)})]
+            )
         else:
-            self._driver.report(time_ns, "ENABLED" if self._enabled and not franka.recovering else "DISABLED", franka.fault)
+            self._driver.report(
+                time_ns, "ENABLED" if self._enabled and not franka.recovering else "DISABLED", franka.fault
+            )
 
     def run(self) -> int:
         try:
@@ -53,7 +57,9 @@ class FrankaNode(Process):
             time.sleep(0.1)
             return 1
         if rates := self._franka.success_rates[1:]:
-            self.get_logger().info(f"command success rate: mean {np.mean(rates):.4f}, worst of any 100 cycles {min(rates):.2f}")
+            self.get_logger().info(
+                f"command success rate: mean {np.mean(rates):.4f}, worst of any 100 cycles {min(rates):.2f}"
+            )
         return 0
 
 

@@ -28,7 +28,10 @@ class MasterNode(Process):
         spec = cell.spec.masters[name]
         self._master = master = Master(spec, cell.arms[spec.arm], cell.spec.feedback.stiffness)
         self._target = self.create_publisher(PoseStamped, f"{spec.arm}/{topics.GUARDED_CP}", RELIABLE)
-        self._jaw, self._opening = self.create_publisher(JointState, f"{spec.arm}/{topics.GUARDED_JAW}", RELIABLE), messages.JointStates(["jaw"])
+        self._jaw, self._opening = (
+            self.create_publisher(JointState, f"{spec.arm}/{topics.GUARDED_JAW}", RELIABLE),
+            messages.JointStates(["jaw"]),
+        )
         self._force = self.create_publisher(WrenchStamped, f"{name}/{topics.MTM_FORCE}", RELIABLE)
         self._absolute = self.create_publisher(Bool, f"{name}/body/set_cf_orientation_absolute", RELIABLE)
         self._lock = self.create_publisher(Quaternion, f"{name}/lock_orientation", RELIABLE)
@@ -40,7 +43,11 @@ class MasterNode(Process):
         self.listen(OperatingState, f"{spec.arm}/{topics.GUARDED_STATE}", self._on_guard_state, LATCHED)
         self.listen(GuardStatus, f"{spec.arm}/{topics.STATUS}", self._on_status)
         self.listen(WrenchStamped, f"{spec.arm}/{topics.FEEDBACK}", self._on_wall_force)
-        self.listen(JointState, f"{name}/gripper/measured_js", lambda m: setattr(master, "gripper", m.position[0] if m.position else None))
+        self.listen(
+            JointState,
+            f"{name}/gripper/measured_js",
+            lambda m: setattr(master, "gripper", m.position[0] if m.position else None),
+        )
         self.listen(PoseStamped, f"{name}/{topics.MEASURED_CP}", self._on_hand)
         self._heard_s, self._repeat_due, self._locked, self._active = 0.0, Every(REPEAT_S), False, False
 
@@ -59,7 +66,9 @@ class MasterNode(Process):
 
     def _on_hand(self, message: PoseStamped) -> None:
         self._heard_s = time.monotonic()
-        self._step(messages.matrix(message.pose.position, message.pose.orientation) if messages.seconds(message) else None)
+        self._step(
+            messages.matrix(message.pose.position, message.pose.orientation) if messages.seconds(message) else None
+        )
 
     def _step(self, hand: Floats | None) -> None:
         output, time_ns = self._master.step(time.monotonic(), hand), wall_ns()
@@ -75,7 +84,9 @@ class MasterNode(Process):
         if self._repeat_due(time.monotonic()) or self._locked != (output.lock is not None):
             self._locked = output.lock is not None
             self._absolute.publish(messages.flag(True))
-            self._unlock.publish(Empty()) if output.lock is None else self._lock.publish(messages.pose(0, output.lock).pose.orientation)
+            self._unlock.publish(Empty()) if output.lock is None else self._lock.publish(
+                messages.pose(0, output.lock).pose.orientation
+            )
 
     def run(self) -> int:
         try:

@@ -56,7 +56,9 @@ class RecorderNode(Process):
         self._out = Path(self.parameter("out", "", "The folder for the bag."))
         self._score = self.parameter("score", False, "Whether to score the bag at the end, as `keyhole score` does.")
         wanted = [(self.resolve_topic_name(name), kind, qos) for name, kind, qos in recorded(spec)]
-        self._bag = BagWriter(self._out / BAG, [Topic(name, *describe(kind), qos is LATCHED) for name, kind, qos in wanted], spec)
+        self._bag = BagWriter(
+            self._out / BAG, [Topic(name, *describe(kind), qos is LATCHED) for name, kind, qos in wanted], spec
+        )
         self._running = False
         for name, kind, qos in wanted:
             self.listen(kind, name, partial(self._on_message, name), qos, info=True, raw=True)

@@ -38,11 +38,18 @@ class SceneNode(Process):
         self._joint_states = self.create_publisher(JointState, "joint_states", RELIABLE)
         self._live = self.create_publisher(MarkerArray, topics.LIVE_MARKERS, RELIABLE)
         arms = list(cell.arms.values())
-        self._all_joints = messages.JointStates([description.prefixed(arm, n) for arm in arms for n in arm.robot.chain.names])
+        # Under ros2_control the broadcaster publishes an arm's joint states, and Keyhole must not echo them.
+        self._shown = [arm for arm in arms if arm.spec.backend != "ros2_control"]
+        names = [description.prefixed(arm, name) for arm in self._shown for name in arm.robot.chain.names]
+        self._all_joints = messages.JointStates(names) if names else None
         fixed = [edge for arm in arms for edge in description.transforms(arm, None)]
         fixed += [(topics.WORLD, drawing.frame_of(n), s.pose) for n, s in cell.anatomy.items() if n not in self._poses]
         for name, camera in cell.spec.cameras.items():
-            parent = description.prefixed(cell.arms[camera.arm], cell.arms[camera.arm].robot.flange) if camera.arm else topics.WORLD
+            parent = (
+                description.prefixed(cell.arms[camera.arm], cell.arms[camera.arm].robot.flange)
+                if camera.arm
+                else topics.WORLD
+            )
             fixed.append((parent, f"{name}_color_optical_frame", pose(camera.pose.xyz, camera.pose.rpy)))
         self.create_publisher(TFMessage, "/tf_static", LATCHED).publish(messages.transforms(0, fixed))
         self.create_publisher(String, "robot_description", LATCHED).publish(messages.text(description.cell_urdf(arms)))
@@ -65,9 +72,14 @@ class SceneNode(Process):
         edges = [edge for name, q in self._q.items() for edge in description.transforms(arms[name], q)]
         edges += [(topics.WORLD, drawing.frame_of(name), placed) for name, placed in self._poses.items()]
         self._tf.publish(messages.transforms(time_ns, edges))
-        self._joint_states.publish(self._all_joints(time_ns, np.concatenate(list(self._q.values()))))
+        if self._all_joints is not None:
+            self._joint_states.publish(
+                self._all_joints(time_ns, np.concatenate([self._q[arm.name] for arm in self._shown]))
+            )
         if self._live.get_subscription_count():
-            self._live.publish(MarkerArray(markers=[m for name, s in self._statuses.items() for m in markers.live(arms[name], s)]))
+            self._live.publish(
+                MarkerArray(markers=[m for name, s in self._statuses.items() for m in markers.live(arms[name], s)])
+            )
 
     def run(self) -> int:
         shapes = [markers.drawn(number, shape) for number, shape in enumerate(drawing.drawings(self._cell))]

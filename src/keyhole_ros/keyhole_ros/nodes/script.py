@@ -34,11 +34,15 @@ class ScriptNode(Process):
         self._starts: dict[str, Floats] = {}
         self._tips, self._jaws, self._opening, self._enabled = {}, {}, messages.JointStates(["jaw"]), False
         for arm, rows in self._script.waypoints.items():
-            kind, topic = (PointStamped, topics.GUARDED_TIP) if np.isnan(rows[:, 4]).all() else (PoseStamped, topics.GUARDED_CP)
+            kind, topic = (
+                (PointStamped, topics.GUARDED_TIP) if np.isnan(rows[:, 4]).all() else (PoseStamped, topics.GUARDED_CP)
+            )
             self._tips[arm] = self.create_publisher(kind, f"{arm}/{topic}", RELIABLE)
             if not np.isnan(rows[:, 5]).all():
                 self._jaws[arm] = self.create_publisher(JointState, f"{arm}/{topics.GUARDED_JAW}", RELIABLE)
-        self._watching = [self.listen(GuardStatus, f"{arm}/{topics.STATUS}", partial(self._on_status, arm)) for arm in self._tips]
+        self._watching = [
+            self.listen(GuardStatus, f"{arm}/{topics.STATUS}", partial(self._on_status, arm)) for arm in self._tips
+        ]
         self.listen(OperatingState, f"{next(iter(self._cell.arms))}/{topics.GUARDED_STATE}", self._on_state, LATCHED)
         self._done_until, self._time_ns = self.create_publisher(Clock, topics.SCRIPT_TIME, RELIABLE), -1
         if self._cell.spec.lockstep:

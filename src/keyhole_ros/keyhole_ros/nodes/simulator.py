@@ -30,13 +30,24 @@ class SimulatedArm:
     def __init__(self, node: Process, arm: Arm, period_s: float, lockstep: bool) -> None:
         self.arm, self.plant, self._command = arm, simulate(arm, period_s), arm.start.copy()
         self.time_ns, self.commanded_ns = 0, -1
-        self._state, self._lockstep, self._period_s, self._count = "ENABLED", lockstep, period_s, len(arm.robot.joint_names)
+        self._state, self._lockstep, self._period_s, self._count = (
+            "ENABLED",
+            lockstep,
+            period_s,
+            len(arm.robot.joint_names),
+        )
         self._fault: str | None = None
         self.follower: Follower | None = None
         self.driver = Driver(node, arm, None if lockstep else self._on_plan, self._on_state_command)
         parts = {topics.JAW_SERVO_JP: slice(self._count, None)} if arm.robot.has_jaw else {}
         for topic, part in (parts | ({topics.SERVO_JP: slice(self._count)} if lockstep else {})).items():
-            node.listen(JointState, f"{arm.name}/{topic}", partial(self._on_servo, part, messages.JointReader()), RELIABLE, raw=True)
+            node.listen(
+                JointState,
+                f"{arm.name}/{topic}",
+                partial(self._on_servo, part, messages.JointReader()),
+                RELIABLE,
+                raw=True,
+            )
         if arm.robot.has_jaw:
             self._jaw = node.create_publisher(JointState, f"{arm.name}/{topics.JAW_MEASURED_JS}", RECORDED)
             self._opening = messages.JointStates(["jaw"], velocities=True)
@@ -83,7 +94,11 @@ class SimulatorNode(Process):
         super().__init__("simulator")
         self._cell = cell = Cell.load(self.cell_path)
         scripted = self.parameter("scripted", False, "Whether simulated time waits for the script node.")
-        self._arms = [SimulatedArm(self, arm, cell.period_s, cell.spec.lockstep) for arm in cell.arms.values() if arm.spec.simulated]
+        self._arms = [
+            SimulatedArm(self, arm, cell.period_s, cell.spec.lockstep)
+            for arm in cell.arms.values()
+            if arm.spec.simulated
+        ]
         self._clock_topic = self.create_publisher(Clock, "/clock", RELIABLE) if cell.spec.lockstep else None
         self._organs = {
             name: self.create_publisher(PoseStamped, topics.simulated_pose(name), RELIABLE)
@@ -123,7 +138,9 @@ class SimulatorNode(Process):
         began_s = sent_s = time.monotonic()
         for arm in self._arms:
             arm.publish()
-        while any(arm.commanded_ns < self._time_ns for arm in self._arms) or (self._time_ns > self._allowed_ns and not self.stopping):
+        while any(arm.commanded_ns < self._time_ns for arm in self._arms) or (
+            self._time_ns > self._allowed_ns and not self.stopping
+        ):
             self.wait(RESEND_S / 2)
             if (now_s := time.monotonic()) - sent_s > RESEND_S:
                 sent_s = now_s
@@ -147,7 +164,9 @@ class SimulatorNode(Process):
             time.sleep(max(0.0, max(due_s, sent_s + CATCH_UP * period_s) - time.monotonic()))
             sent_s = time.monotonic()
         if any(np.abs(arm.plant.velocity).max() > 0.02 for arm in self._arms):
-            self.diagnose(self._time_ns, [("simulator", messages.ERROR, "the controller fell silent, so time has stopped", {})])
+            self.diagnose(
+                self._time_ns, [("simulator", messages.ERROR, "the controller fell silent, so time has stopped", {})]
+            )
             time.sleep(0.1)
 
     def _run_on_the_wall_clock(self) -> None:

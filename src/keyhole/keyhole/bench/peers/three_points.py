@@ -23,7 +23,11 @@ class Peer:
         self._keep_m, self._damping = MARGIN_M + scene.arm.robot.shaft.capsule.radius, 1e-4 * np.eye(7)
         if self._sphere is None:
             field = bake_mesh(scene.mesh, 0.002, 0.02)
-            self._distances, self._origin, self._spacing = np.sqrt(field.squared), field.grid_in_shape[:3, 3], field.spacing
+            self._distances, self._origin, self._spacing = (
+                np.sqrt(field.squared),
+                field.grid_in_shape[:3, 3],
+                field.spacing,
+            )
             self._last_cell = np.array(field.squared.shape) - 1.001
 
     def _distance(self, point: Floats) -> tuple[float, Floats]:

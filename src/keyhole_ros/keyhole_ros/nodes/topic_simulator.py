@@ -1,0 +1,54 @@
+"""A MuJoCo arm behind ros2_control's topic-based hardware interface. Each command is one step of it."""
+
+import numpy as np
+from sensor_msgs.msg import JointState
+
+from keyhole.arms.mujoco_arm import MujocoArm
+from keyhole.cell import Cell
+from keyhole.robots import ros2_control
+from keyhole_ros import messages, runtime
+from keyhole_ros.runtime import DEEP, RELIABLE, Process, wall_ns
+
+MAX_MISSED = 100
+
+
+class TopicSimulatorNode(Process):
+    def __init__(self) -> None:
+        super().__init__("topic_simulator")
+        arm = Cell.load(self.cell_path).arms[self.parameter("arm", "", "The arm's name in the cell.")]
+        self._period_s = 1 / ros2_control.controllers([arm])["/**/controller_manager"]["ros__parameters"]["update_rate"]
+        self._plant, self._command, self._count = (
+            MujocoArm(arm, self._period_s),
+            arm.start.copy(),
+            len(arm.control_names),
+        )
+        commands, states = ros2_control.simulator_topics(arm.name)
+        self._states, self._read = self.create_publisher(JointState, states, RELIABLE), messages.JointReader()
+        self._joints, self._stamp_ns = messages.JointStates(arm.control_names, velocities=True), 0
+        self.listen(JointState, commands, self._on_command, DEEP, raw=True)
+
+    def _on_command(self, data: bytes) -> None:
+        stamp_ns, _, positions = self._read(data)
+        steps = min(round((stamp_ns - self._stamp_ns) * 1e-9 / self._period_s), MAX_MISSED) if self._stamp_ns else 1
+        if steps > 0 and len(positions) == self._count and np.isfinite(positions).all():
+            change = (positions - self._command[: self._count]) / steps
+            for _ in range(steps):
+                self._command[: self._count] += change
+                self._plant.step(self._command)
+            self._stamp_ns = stamp_ns
+        self._states.publish(
+            self._joints(wall_ns(), self._plant.position[: self._count], self._plant.velocity[: self._count])
+        )
+
+    def run(self) -> int:
+        while not self.done(busy=False, linger_s=2.0):
+            self.wait(0.1)
+        return 0
+
+
+def main() -> None:
+    runtime.main(TopicSimulatorNode, priority=runtime.CONTROL_PRIORITY - 1)
+
+
+if __name__ == "__main__":
+    main()
