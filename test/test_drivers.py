@@ -131,7 +131,7 @@ def test_the_follower_keeps_its_lead_between_two_clocks_and_never_reverses(skew)
             follower.push(first._replace(q=np.array([0.002 * (sent := sent + 1)])))
         path.append(follower.advance(0.001)[0, 0])
     assert (
-        not follower.starved and np.diff(path).min() >= 0 and 0.002 * sent - path[-1] == pytest.approx(0.035, abs=0.012)
+        not follower.starved and np.diff(path).min() >= 0 and 0.002 * sent - path[-1] == pytest.approx(0.04, abs=0.012)
     )
 
 

@@ -83,7 +83,8 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool) -> list[A
     for arm in cell.arms.values() if approach else ():
         moveit.goal(arm)
     # The approach node enables the guard itself, when MoveIt has let go.
-    run = plan(cell, simulation=simulation, **options | {"enable": (virtual or options["enable"]) and not approach})
+    options["enable"] = (virtual or options["enable"]) and not approach
+    run = plan(cell, simulation=simulation, **options)
     actions = _isolate(int(given["domain"]) if given["domain"] else None) if run.isolated else []
     common = {"namespace": given["namespace"], "output": "screen", "additional_env": {"OPENBLAS_NUM_THREADS": "1"}}
     clock = {"use_sim_time": given["use_sim_time"].lower() == "true" if given["use_sim_time"] else cell.spec.lockstep}

@@ -4,6 +4,7 @@ import math
 from collections import deque
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from keyhole.geometry.poses import Floats
 from keyhole.robots.stopping import StopPlan
@@ -11,12 +12,13 @@ from keyhole.robots.stopping import StopPlan
 LEAD_S = 0.03  # of commands are kept in hand: the controller may be this late
 MAX_CLOCK_SKEW = 0.01
 SILENCE_S = 0.1
+SMOOTHING_S = 0.014
 
 
 class Follower:
-    """A cubic B-spline through the commands, whose derivatives are averages of their differences.
+    """A cubic B-spline through a moving average of the commands, whose derivatives are averages of their differences.
 
-    It stays within their limits, and within a micrometre or so of their path. If the commands run out while
+    It stays within their limits, and within some micrometres of their path. If the commands run out while
     the arm moves, it runs the last one's stop, sets `starved`, and takes no more.
     """
 
@@ -24,12 +26,17 @@ class Follower:
         self._period_s, self._lead = period_s, 4 + math.ceil(LEAD_S / period_s)
         self._points, self._last = deque([first.q] * self._lead), first
         self._phase, self._spare, self._silent_s = 0.0, 0.0, 0.0
+        self._recent = deque([first.q] * math.ceil(SMOOTHING_S / period_s), maxlen=math.ceil(SMOOTHING_S / period_s))
         self.starved = False
 
     def push(self, command: StopPlan) -> None:
         if not self.starved:
-            self._points.append(command.q)
+            self._append(command.q)
             self._last, self._silent_s = command, 0.0
+
+    def _append(self, q: Floats) -> None:
+        self._recent.append(q)
+        self._points.append(q + (np.array(self._recent) - q).sum(axis=0) / len(self._recent))
 
     @property
     def at_rest(self) -> bool:
@@ -73,5 +80,9 @@ class Follower:
     def _run_out(self) -> None:
         stop = self._last.positions(self._period_s)[1:]
         self.starved |= bool(np.abs(stop[-1] - self._last.q).max() > 1e-6)
-        self._points.extend(stop)
+        # A long stop is queued in one go, so its average is taken for all of it at once.
+        size = len(self._recent)
+        rows = np.vstack([*self._recent, stop, *[stop[-1]] * size]) - stop[-1]
+        self._points.extend(stop[-1] + sliding_window_view(rows[1:], size, axis=0).mean(axis=-1))
+        self._recent.extend([stop[-1]] * size)
         self._last = StopPlan(self._points[-1], 0 * stop[-1], 0 * stop[-1], 0.0, 1.0)

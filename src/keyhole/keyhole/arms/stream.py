@@ -8,7 +8,9 @@ from keyhole.geometry.poses import Floats
 from keyhole.robots.robot import Robot
 
 CYCLE_S = 0.001
-SHARE = 0.6  # of the limits on acceleration and jerk: the robot judges by differences, across missed cycles too
+ACCELERATION_SHARE = 0.6
+# A command that comes just too late is swapped for the robot's own guess, which can multiply its jerk by seven.
+JERK_SHARE = 0.13
 SAME_RAD = 4e-7
 GAIN_PER_S = 40.0
 MAX_CORRECTION = 0.02  # rad/s
@@ -23,9 +25,9 @@ class Stream:
         self._input, self._output = ruckig.InputParameter(count), ruckig.OutputParameter(count)
         self._input.control_interface = ruckig.ControlInterface.Velocity
         self._input.synchronization = ruckig.Synchronization.No
-        self._acceleration = SHARE * robot.per_joint("acceleration")[:count]
+        self._acceleration = ACCELERATION_SHARE * robot.per_joint("acceleration")[:count]
         self._input.max_acceleration = self._acceleration.tolist()
-        self._input.max_jerk = (SHARE * robot.per_joint("jerk")[:count]).tolist()
+        self._input.max_jerk = (JERK_SHARE * robot.per_joint("jerk")[:count]).tolist()
         self._speed = 0.95 * robot.chain.speed[:count]
         self._last: list[float] | None = None
         self._before: Sequence[float] | None = None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.floating[Any]]
+Floats = NDArray[Any]  # of float64, which NumPy's stubs lose track of in linear algebra
 
 
 def pose(xyz: ArrayLike = (0, 0, 0), rpy: Sequence[float] = (0, 0, 0)) -> Floats:

@@ -296,11 +296,12 @@ class Controller:
         fault, statuses, last = self.guard.fault, [], self.last if self.commanding else None
         for a, (channel, feedback) in enumerate(zip(self.channels.values(), self.guard.feedback(), strict=True)):
             state = "fault" if fault else "following" if last and last.states[a] == "following" else "holding"
+            more = channel.problem() or self._refusal
             owner, tip = channel.arbiter.owner, channel.request.tip
             status = Status(
                 state,
-                f"{fault} ({self._refusal})"
-                if fault and self._refusal not in ("", fault)
+                f"{fault} ({more})"
+                if fault and more not in ("", fault)
                 else fault or self._reason(channel, state),
                 channel.mode,
                 owner.name if owner and state == "following" and not channel.procedure else "",

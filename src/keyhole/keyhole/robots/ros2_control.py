@@ -67,7 +67,7 @@ def controllers(arms: Sequence[Arm]) -> dict[str, Any]:
     manager[BROADCASTER] = {"type": "joint_state_broadcaster/JointStateBroadcaster"}
     for arm in arms:
         manager[arm.controller_name] = {"type": "joint_trajectory_controller/JointTrajectoryController"}
-        own = {
+        own: dict[str, Any] = {
             "joints": arm.control_names,
             "command_interfaces": [_interface(arm)],
             "state_interfaces": ["position", "velocity"],
