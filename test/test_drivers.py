@@ -25,7 +25,7 @@ BALL = {"anatomy": {"ball": sphere()}}
 
 
 def plans(seconds):
-    run, found = Rig(rig.cell(arm(backend="mujoco"), **BALL)), []
+    run, found = Rig(rig.cell(arm(backend="mujoco", limits={"joint_acceleration": 2}), **BALL)), []
     for k in range(round(seconds * 500)):
         found.append(run.go(rig.dragged(k / 500), 0.002).guard.stop_plan())
     return run, found

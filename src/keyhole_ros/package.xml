@@ -23,6 +23,7 @@
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>moveit_msgs</exec_depend>
   <exec_depend>shape_msgs</exec_depend>
+  <exec_depend>interactive_markers</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
 
   <export>

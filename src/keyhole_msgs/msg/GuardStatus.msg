@@ -26,5 +26,6 @@ geometry_msgs/Vector3 rejected_rotation   # the part of the asked orientation th
 
 uint64 slack_steps     # so far: steps whose QP was infeasible
 uint64 rejected_steps  # so far: steps that failed the check and braked instead
+float64[] requests     # for each step since the last status: time, tip, quaternion and jaw; NaN if not asked
 float32[] step_times   # of the guard, for each step since the last status
 float32[] latencies    # from a joint state's arrival to its command's publication, likewise

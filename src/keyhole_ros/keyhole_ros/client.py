@@ -1,11 +1,15 @@
 """A short visit to a running graph, for the command line."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import rclpy
 from crtk_msgs.msg import StringStamped
 from keyhole_msgs.msg import GuardStatus
 from rclpy.exceptions import InvalidTopicNameException
+from rclpy.signals import SignalHandlerOptions
+from sensor_msgs.msg import Joy
 
 from keyhole.errors import InputError
 from keyhole.loop import topics
@@ -13,6 +17,17 @@ from keyhole_ros import messages
 from keyhole_ros.runtime import RELIABLE
 
 DISCOVERY_S, WATCH_S = 8.0, 1.0
+
+
+@contextmanager
+def joystick(domain: int | None) -> Iterator[Callable[[list[float], list[int]], None]]:
+    """A function that publishes axes and buttons on `joy`."""
+    rclpy.init(args=[], domain_id=domain, signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        publisher = rclpy.create_node("keyhole_keys").create_publisher(Joy, "joy", RELIABLE)
+        yield lambda axes, buttons: publisher.publish(messages.joy(axes, buttons))
+    finally:
+        rclpy.try_shutdown()
 
 
 def ask(arm: str, command: str | None, domain: int | None) -> list[GuardStatus]:

@@ -31,7 +31,9 @@ ARGUMENTS = {
     "script": ("", "A CSV of tip targets; the launch ends when it does. Default: the cell's."),
     "out": ("", "The folder for the bag and the report. Default: a new one under runs/."),
     "teleop": ("false", "Run no script, and stay up for an operator."),
-    "rviz": ("false", "Show the cell in RViz."),
+    "record": ("true", "Record a bag, and score it at the end."),
+    "console_host": ("127.0.0.1", "Where the console listens, with teleop. Any address but loopback needs a token."),
+    "rviz": ("false", "Show the cell in RViz, with a handle on each instrument."),
     "namespace": ("", "For every node and topic but /tf, /clock and /diagnostics."),
     "domain": ("", "The ROS domain, where nothing is real. Default: a free one, which is printed."),
     "use_sim_time": ("", "For RViz and the nodes' parameter. Default: true where the simulator owns time."),
@@ -39,7 +41,7 @@ ARGUMENTS = {
     "rehearse": ("false", "Use a simulated dVRK, in a private domain."),
     "hardware": ("", "mock, simulated or real. Default: the cell's, or else mock."),
 }
-COMMON = ("script", "out", "teleop", "rviz", "namespace", "domain", "use_sim_time")
+COMMON = ("script", "out", "teleop", "record", "console_host", "rviz", "namespace", "domain", "use_sim_time")
 SCORING_S, STOPPING_S = "600", "15"  # launch would otherwise kill the recorder five seconds into its report
 
 
@@ -53,7 +55,10 @@ def description(cell: str, *more: str, simulation: bool = False, approach: bool 
     }
     arguments = [
         DeclareLaunchArgument(
-            name, default_value=default, description=text, choices=["true", "false"] if default == "false" else None
+            name,
+            default_value=default,
+            description=text,
+            choices=["true", "false"] if default in ("true", "false") else None,
         )
         for name, (default, text) in wanted.items()
     ]
@@ -88,7 +93,9 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool) -> list[A
     actions = _isolate(int(given["domain"]) if given["domain"] else None) if run.isolated else []
     common = {"namespace": given["namespace"], "output": "screen", "additional_env": {"OPENBLAS_NUM_THREADS": "1"}}
     clock = {"use_sim_time": given["use_sim_time"].lower() == "true" if given["use_sim_time"] else cell.spec.lockstep}
-    for node in graph.nodes(run) + [graph.Node("approach", {"cell": str(run.cell_path)})] * approach:
+    extras = ["approach"] * approach + ["rviz_handles"] * (given["rviz"] == "true")
+    nodes = graph.nodes(run, given["console_host"], given["record"] == "true")
+    for node in nodes + [graph.Node(executable, {"cell": str(run.cell_path)}) for executable in extras]:
         values = node.parameters | ({"score": True} if node.executable == "recorder" else {})
         parameters = {key: ParameterValue(value, value_type=type(value)) for key, value in values.items()}
         actions.append(

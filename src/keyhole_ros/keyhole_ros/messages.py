@@ -11,11 +11,11 @@ import numpy as np
 from builtin_interfaces.msg import Time
 from crtk_msgs.msg import OperatingState, StringStamped
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from geometry_msgs.msg import PointStamped, PoseStamped, TransformStamped, WrenchStamped
+from geometry_msgs.msg import PointStamped, PoseStamped, TransformStamped, TwistStamped, WrenchStamped
 from keyhole_msgs.msg import GuardStatus, ServoWithStop
 from rclpy.serialization import deserialize_message, serialize_message
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import JointState
+from sensor_msgs.msg import JointState, Joy, JoyFeedback
 from std_msgs.msg import Bool, String
 from tf2_msgs.msg import TFMessage
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
@@ -130,6 +130,21 @@ def wrench(time_ns: int, force_n: Iterable[float], frame: str = WORLD) -> Wrench
     return message
 
 
+def twist(time_ns: int, velocity: Floats) -> TwistStamped:
+    message = stamped(TwistStamped(), time_ns)
+    set_xyz(message.twist.linear, velocity[:3])
+    set_xyz(message.twist.angular, velocity[3:])
+    return message
+
+
+def joy(axes: Sequence[float], buttons: Sequence[int]) -> Joy:
+    return Joy(axes=array("f", axes), buttons=array("i", buttons))
+
+
+def rumble(level: float) -> JoyFeedback:
+    return JoyFeedback(type=JoyFeedback.TYPE_RUMBLE, intensity=float(level))
+
+
 def flag(value: bool) -> Bool:
     return Bool(data=bool(value))
 
@@ -206,6 +221,6 @@ def guard_status(
     set_xyz(message.target, status.target.tolist())
     set_xyz(message.rejected_rotation, status.rejected.tolist())
     message.slack_steps, message.rejected_steps = int(status.slack_steps), int(status.rejected_steps)
-    message.joints = array("d", status.joints)
+    message.joints, message.requests = array("d", status.joints), array("d", status.requests)
     message.step_times, message.latencies = array("f", step_times_s), array("f", latencies_s)
     return stamped(message, time_ns)

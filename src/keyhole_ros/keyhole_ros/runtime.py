@@ -25,6 +25,7 @@ from keyhole_ros import messages
 RELIABLE = QoSProfile(depth=10)
 DEEP = QoSProfile(depth=200)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 ANY = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)  # as a subscription, matches every publisher
 SERVICES_S = 0.05
 DRIVER_PRIORITY, CONTROL_PRIORITY, IDLE = 60, 40, -20
@@ -119,7 +120,11 @@ class Process(Node):
                     break
                 callback(*taken) if info else callback(taken[0])
         for _ in self._wait_set.get_ready_entities("service") if serving else ():
-            self._others.spin_once(timeout_sec=0)
+            self.spin_others()
+
+    def spin_others(self) -> None:
+        """One turn of rclpy's executor, for services and for what a library has subscribed to."""
+        self._others.spin_once(timeout_sec=0)
 
     def diagnose(self, time_ns: int, entries: list[tuple[str, bytes, str, dict[str, object]]]) -> None:
         self._diagnostics.publish(messages.diagnostics(time_ns, entries))

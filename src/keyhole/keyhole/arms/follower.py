@@ -9,10 +9,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from keyhole.geometry.poses import Floats
 from keyhole.robots.stopping import StopPlan
 
-LEAD_S = 0.03  # of commands are kept in hand: the controller may be this late
+LEAD_S = 0.024  # of commands are kept in hand: the controller may be this late
 MAX_CLOCK_SKEW = 0.01
 SILENCE_S = 0.1
-SMOOTHING_S = 0.014
+SMOOTHING_S = 0.022
 
 
 class Follower:

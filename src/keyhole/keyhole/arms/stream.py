@@ -9,8 +9,8 @@ from keyhole.robots.robot import Robot
 
 CYCLE_S = 0.001
 ACCELERATION_SHARE = 0.6
-# A command that comes just too late is swapped for the robot's own guess, which can multiply its jerk by seven.
-JERK_SHARE = 0.13
+# Late commands are swapped for the robot's own guesses, which can multiply the jerk that it sees by ten.
+JERK_SHARE = 0.05
 SAME_RAD = 4e-7
 GAIN_PER_S = 40.0
 MAX_CORRECTION = 0.02  # rad/s

@@ -15,7 +15,7 @@ from keyhole.loop import demo, topics
 from keyhole.spec.reading import yaml_text
 
 
-def _simulate(cell: dict[str, Any], folder: Path, *options: str) -> tuple[dict[str, Any], float]:
+def simulate(cell: dict[str, Any], folder: Path, *options: str) -> tuple[dict[str, Any], float]:
     """The score, and the time from starting the command to the arm's first step."""
     folder.mkdir()
     (folder / "cell.yaml").write_text(yaml_text(cell), encoding="utf-8")
@@ -40,14 +40,18 @@ def _simulate(cell: dict[str, Any], folder: Path, *options: str) -> tuple[dict[s
     return json.loads(done.stdout), (moved_ns - began_ns) * 1e-9
 
 
-def rows(anatomy: Path | None = None, units: str | None = None) -> list[dict[str, Any]]:
-    cell = (
+def default_cell(anatomy: Path | None, units: str | None) -> dict[str, Any]:
+    return (
         Cell.from_dict(demo.cell_over(anatomy, units, None)) if anatomy else Cell.load(demo.default_cell())
     ).as_dict()
+
+
+def rows(anatomy: Path | None = None, units: str | None = None) -> list[dict[str, Any]]:
+    cell = default_cell(anatomy, units)
     found, starts_s = [], []
     with tempfile.TemporaryDirectory() as folder:
         for rate in (1000, 500):
-            score, start_s = _simulate(cell | {"rate": rate}, Path(folder, str(rate)))
+            score, start_s = simulate(cell | {"rate": rate}, Path(folder, str(rate)))
             latency = score["latency"]
             found.append(
                 {"case": f"joint state in to command out, {rate} Hz", "seconds": latency["p50"], "p99": latency["p99"]}

@@ -9,14 +9,13 @@ from scipy.sparse import coo_array, csgraph
 from keyhole.cell import Cell
 from keyhole.cli.output import Result
 from keyhole.episodes import pictures, report
-from keyhole.episodes.score import score
+from keyhole.episodes.score import at_start
 from keyhole.fixtures import port
 from keyhole.fixtures.anatomy import Structure
 from keyhole.geometry.field import Field
 from keyhole.geometry.labels import Voxels
 from keyhole.geometry.shapes import Mesh
 from keyhole.guard import Guard
-from keyhole.loop.episode import Episode, Track
 from keyhole.loop.results import new_folder
 from keyhole.robots.arm import Arm
 from keyhole.spec.script import Script
@@ -69,10 +68,7 @@ def check(options: Namespace) -> Result:
     found |= {f"set {name}": ", ".join(members) or "nothing" for name, members in cell.spec.sets.items()}
     warnings = []
     if cell.arms and all(arm.spec.simulated for arm in cell.arms.values()):
-        nothing = np.empty(0), np.empty((0, 3)), np.empty(0, np.int8)
-        summary = score(
-            cell, Episode({n: Track(np.zeros(1), a.start[None], *nothing) for n, a in cell.arms.items()})
-        ).summary
+        summary = at_start(cell)
         warnings = [failure.split(" at 0.00 s")[0] + " at the start" for failure in summary["failures"]]
         for name, arm in summary["arms"].items():
             for organ, measured in arm["anatomy"].items():

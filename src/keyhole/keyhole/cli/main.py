@@ -11,7 +11,7 @@ from pathlib import Path
 from keyhole import __version__
 from keyhole.errors import InputError
 
-BENCHMARKS = ("step", "load", "graph")
+BENCHMARKS = ("step", "load", "graph", "score")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--duration", type=float, metavar="S", help="default: the script's, and a second more")
     for sub in (sim, up):
         sub.add_argument("--teleop", action="store_true", help="run no script, and stay up for an operator")
+        sub.add_argument("--console-host", default="127.0.0.1", metavar="ADDRESS", help="others need a token")
         sub.add_argument("--domain", type=int, metavar="N", help="ROS domain (a simulation's default: a free one)")
 
     send = command("send", "talking", "send a state command to a running graph, and show the arm's status", out=False)
@@ -59,7 +60,8 @@ def _parser() -> argparse.ArgumentParser:
     touch.add_argument("arm", metavar="ARM")
     touch.add_argument("file", type=Path, metavar="CSV")
     touch.add_argument("--at", type=float, nargs=3, metavar=("X", "Y", "Z"), help="the point that is touched or seen")
-    for sub in (send, touch):
+    keys = command("keys", "keys", "drive the arms of a running --teleop graph from this terminal", out=False)
+    for sub in (send, touch, keys):
         sub.add_argument("--domain", type=int, metavar="N", help="default: ROS_DOMAIN_ID")
 
     calibrate = command(
@@ -75,6 +77,10 @@ def _parser() -> argparse.ArgumentParser:
     score = command("score", "scoring", "score recordings, and compare them if there are several")
     score.add_argument("bags", type=Path, nargs="+", metavar="BAG", help="a run's folder, or any ROS 2 bag")
     score.add_argument("--cell", type=Path, metavar="CELL", help="default: the one stored with the bag")
+
+    replay = command("replay", "scoring", "run a recording's requests again, through the same cell or another")
+    replay.add_argument("bag", type=Path, metavar="BAG", help="a run's folder")
+    replay.add_argument("--cell", type=Path, metavar="CELL", help="default: the one stored with the bag")
 
     check = command("check", "checking", "load a cell, say what it holds, and draw it")
     check.add_argument("cell", type=Path, metavar="CELL")

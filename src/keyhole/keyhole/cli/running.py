@@ -43,7 +43,7 @@ def run(options: Namespace) -> Result:
 
 def sim(options: Namespace) -> Result:
     starter.require_ros()
-    return _start(_simulation(options, options.teleop), options.domain)
+    return _start(_simulation(options, options.teleop), options)
 
 
 def up(options: Namespace) -> Result:
@@ -54,10 +54,11 @@ def up(options: Namespace) -> Result:
             f"{cell.path}: ros2_control.hardware is started by `ros2 launch keyhole_bringup ros2_control.launch.py`"
         )
     wishes = {key: getattr(options, key) for key in ("teleop", "script", "out", "enable", "rehearse")}
-    return _start(plan(cell, simulation=False, duration_s=options.duration, **wishes), options.domain)
+    return _start(plan(cell, simulation=False, duration_s=options.duration, **wishes), options)
 
 
-def _start(planned: Plan, domain: int | None) -> Result:
+def _start(planned: Plan, options: Namespace) -> Result:
+    domain = options.domain
     environment = os.environ | ({} if domain is None else {"ROS_DOMAIN_ID": str(domain)})
     if planned.isolated:
         environment = isolation.isolated_environment(isolation.claim_domain(domain))
@@ -66,7 +67,9 @@ def _start(planned: Plan, domain: int | None) -> Result:
         say(f"Connecting to real arms in ROS_DOMAIN_ID={environment.get('ROS_DOMAIN_ID', 0)}. Ctrl-C stops them.")
     if not (planned.cell.spec.lockstep or planned.enable):
         say(f"Nothing moves until `enable` is sent on /{next(iter(planned.cell.arms))}/{topics.GUARDED_COMMAND}.")
-    return _score_graph(planned.cell, planned.out, starter.run_graph(graph.nodes(planned), environment))
+    return _score_graph(
+        planned.cell, planned.out, starter.run_graph(graph.nodes(planned, options.console_host), environment)
+    )
 
 
 def _score_graph(cell: Cell, out: Path, problems: list[str]) -> Result:

@@ -1,4 +1,4 @@
-"""`keyhole score`."""
+"""`keyhole score` and `keyhole replay`."""
 
 import json
 from argparse import Namespace
@@ -39,6 +39,11 @@ def read_episode(bag: Bag, cell: Cell, same_anatomy: bool) -> Episode:
     episode = episode_from_bag(bag, cell)
     if bag.cut_off:
         say(f"{bag.path}: the recording was cut off; reading what it holds")
+    _compare_anatomy(bag, cell, same_anatomy)
+    return episode
+
+
+def _compare_anatomy(bag: Bag, cell: Cell, same_anatomy: bool) -> None:
     then = json.loads(bag.provenance.get("anatomy_sha256", "{}"))
     for name, now in anatomy_hashes(cell.spec).items():
         if then.get(name, now) != now:
@@ -46,7 +51,16 @@ def read_episode(bag: Bag, cell: Cell, same_anatomy: bool) -> Episode:
             if same_anatomy:
                 raise InputError(f"{changed}; give --cell to use it all the same")
             say(changed)
-    return episode
+
+
+def replay(options: Namespace) -> Result:
+    from keyhole.episodes.replay import replay as run_again
+
+    bag = Bag(options.bag)
+    cell = Cell.load(options.cell) if options.cell else stored_cell(bag)
+    cell, episode = run_again(bag, cell)
+    _compare_anatomy(bag, cell, options.cell is None)
+    return conclude(cell, episode, new_folder(options.out, records=False))
 
 
 def score(options: Namespace) -> Result:

@@ -43,13 +43,13 @@ class Bag:
         self.types: dict[str, str] = {}
         self.provenance: dict[str, str] = {}
         self.cut_off = False
-        self._store, self._definitions = get_typestore(Stores.ROS2_JAZZY), dict[str, str]()
+        self._store, self.definitions = get_typestore(Stores.ROS2_JAZZY), dict[str, str]()
 
     def decode(self, topic: str, data: bytes) -> Any:
         kind = self.types[topic]
         try:
             if kind not in self._store.fielddefs:
-                found = get_types_from_msg(self._definitions[kind], kind)
+                found = get_types_from_msg(self.definitions[kind], kind)
                 self._store.register({name: found[name] for name in found if name not in self._store.fielddefs})
             return self._store.deserialize_cdr(data, kind)
         except Exception as error:  # the decoder raises whatever it meets in damaged bytes
@@ -75,7 +75,7 @@ class Bag:
                 topics = database.execute("SELECT id, name, type FROM topics").fetchall()
                 self.types |= {name: kind for _, name, kind in topics}
                 if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'message_definitions'").fetchone():
-                    self._definitions |= database.execute(
+                    self.definitions |= database.execute(
                         "SELECT topic_type, encoded_message_definition FROM message_definitions"
                     )
                 names = {key: name for key, name, kind in topics if wanted(name, kind)}
@@ -92,7 +92,7 @@ class Bag:
 
         def learn(record: Any) -> None:
             if isinstance(record, records.Schema):
-                schemas[record.id], self._definitions[record.name] = record.name, record.data.decode()
+                schemas[record.id], self.definitions[record.name] = record.name, record.data.decode()
             elif isinstance(record, records.Channel):
                 kind = self.types[record.topic] = schemas.get(record.schema_id, "")
                 if wanted(record.topic, kind):

@@ -1,5 +1,6 @@
 """A run's results: `score.json`, `traces/`, `report.html` and the scorecard."""
 
+import base64
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -66,7 +67,9 @@ def write_results(cell: Cell, episode: Episode, out: Path, problems: Sequence[st
     for name, arm in cell.arms.items():
         _write_trace(out / "traces" / f"{name}.csv", arm, episode.tracks[name], result.arms[name])
     (out / "score.json").write_text(json.dumps(result.summary, indent=2) + "\n", encoding="utf-8")
-    (out / "report.html").write_text(_report(cell, episode, result), encoding="utf-8")
+    path = pictures.paths_picture(cell, episode, result)
+    (out / "path.png").write_bytes(base64.b64decode(path.partition(",")[2]))
+    (out / "report.html").write_text(_report(cell, episode, result, path), encoding="utf-8")
     return result
 
 
@@ -88,7 +91,7 @@ def _write_trace(path: Path, arm: Arm, track: Track, result: ArmScore) -> None:
             polars.DataFrame(columns).write_csv(file, include_header=first == 0)
 
 
-def _report(cell: Cell, episode: Episode, result: Score) -> str:
+def _report(cell: Cell, episode: Episode, result: Score, path: str) -> str:
     passed, several = result.summary["passed"], len(cell.arms) > 1
     curves = {
         f"{arm} to {name}" if several else name: c for arm, r in result.arms.items() for name, c in r.clearances.items()
@@ -97,7 +100,7 @@ def _report(cell: Cell, episode: Episode, result: Score) -> str:
     unguarded = [c for r in result.arms.values() for c in r.unguarded.values() if c.value_m.min() < c.margin_m]
     ports = {name: arm.port.tolerance for name, arm in cell.arms.items() if arm.port}
     path_note = "Red is where an unguarded shaft would be in the anatomy. The ring is the port."
-    sections: list[Section] = [("Path", path_note, [pictures.paths_picture(cell, episode, result)])]
+    sections: list[Section] = [("Path", path_note, [path])]
     if curves:
         charts = [pictures.clearance_chart(nearest, unguarded), pictures.clearance_chart(nearest, close_up=True)]
         sections.append(

@@ -82,6 +82,14 @@ def score(cell: Cell, episode: Episode, whole: bool = True) -> Score:
     return Score(summary, arms)
 
 
+def at_start(cell: Cell) -> dict[str, Any]:
+    """The summary of a run that has only its first instant."""
+    nothing = np.empty(0), np.empty((0, 3)), np.empty(0, np.int8)
+    return score(
+        cell, Episode({n: Track(np.zeros(1), arm.start[None], *nothing) for n, arm in cell.arms.items()})
+    ).summary
+
+
 def _port_failures(arm: Arm, track: Track, error_m: Floats) -> Iterator[str]:
     if arm.port is None:
         return

@@ -22,6 +22,7 @@ from keyhole.robots.kinematics import new_poses
 # An arm on a servo is never quite on its command. This is added to its margins before any is measured.
 SERVO_ALLOWANCE_M = 0.00025
 FRICTION_ERROR_M = 0.00008  # of a port's tolerance; most of the rest is the budget for accelerating
+STREAMED_RAD_PER_S2 = 2.0  # a Franka's driver smooths a reversal of this to within the jerk that it uses
 PLANE_RADIUS_M = 2.0
 WHOLE, BASE, END = (0.0, 1.0), (0.0, 0.0), (1.0, 1.0)
 
@@ -205,6 +206,8 @@ def _limit_joints(joints: Record, arm: Arm, dt: float) -> None:
     jerk = np.minimum(robot.per_joint("jerk"), limits.joint_jerk or math.inf)
     if not arm.ideal:
         acceleration = np.minimum(acceleration, robot.per_joint("servo_acceleration"))
+    if arm.spec.backend == "franka":
+        acceleration = np.minimum(acceleration, STREAMED_RAD_PER_S2)
     # With these shares the stop can begin at any step, and the trim has room, within the true limits.
     joints["acceleration"] = np.minimum(0.95 * acceleration, 0.65 * jerk * dt)
     joints["acceleration_step"] = 0.92 * jerk * dt

@@ -11,6 +11,7 @@ from keyhole.loop.sources import Arbiter
 from keyhole.robots.arm import Arm
 
 NOTICE_S = 3.0
+NOTHING = [math.nan] * 4
 KNOWN_TOOL = "LARGE_NEEDLE_DRIVER"
 MAX_MODEL_ERROR_M = 0.001
 
@@ -22,6 +23,7 @@ class Channel:
         self.measured_s, self.jaw, self.jaw_seen = -math.inf, 0.0, not arm.robot.has_jaw or arm.spec.simulated
         self.paused, self.notice, self.notice_until_s = False, "", -math.inf
         self.mode = "inserted"
+        self.unreported: list[float] = []  # each step's request, for the next status
         self.procedure: Steps | None = None
         # What the robot says of itself.
         self.state, self.homed, self.error = "ENABLED" if arm.spec.simulated else "silent", True, ""
@@ -31,6 +33,11 @@ class Channel:
     @property
     def variables(self) -> Floats:
         return np.append(self.joints, self.jaw) if self.arm.robot.has_jaw else self.joints
+
+    def note_request(self, now_s: float, live: bool) -> None:
+        tip, turn, jaw = self.request.tip, self.request.orientation, self.request.jaw
+        self.unreported += [now_s, *(tip.tolist() if live and tip is not None else NOTHING[:3])]
+        self.unreported += [*(NOTHING if turn is None else turn.tolist()), math.nan if jaw is None else jaw]
 
     def tell(self, text: str, now_s: float) -> None:
         self.notice, self.notice_until_s = text, now_s + NOTICE_S

@@ -34,6 +34,7 @@ class Status(NamedTuple):
     slack_steps: int
     rejected_steps: int
     joints: list[float]
+    requests: list[float]
     target: Floats
     rejected: Floats
     feedback: Feedback
@@ -193,6 +194,8 @@ class Controller:
             age_s=now_s - min(channel.measured_s for channel in channels),
         )
         self.step_s = time.perf_counter() - began_s
+        for channel, on in zip(channels, live, strict=True):
+            channel.note_request(now_s, on)
         return self.last
 
     def _advance_requests(self, channels: list[Channel]) -> list[bool]:
@@ -293,6 +296,7 @@ class Controller:
                 self.to_robots.append((name, "home"))
 
     def statuses(self) -> list[Status]:
+        """Each request is in one status only, so every status must be published."""
         fault, statuses, last = self.guard.fault, [], self.last if self.commanding else None
         for a, (channel, feedback) in enumerate(zip(self.channels.values(), self.guard.feedback(), strict=True)):
             state = "fault" if fault else "following" if last and last.states[a] == "following" else "holding"
@@ -300,20 +304,20 @@ class Controller:
             owner, tip = channel.arbiter.owner, channel.request.tip
             status = Status(
                 state,
-                f"{fault} ({more})"
-                if fault and more not in ("", fault)
-                else fault or self._reason(channel, state),
+                f"{fault} ({more})" if fault and more not in ("", fault) else fault or self._reason(channel, state),
                 channel.mode,
                 owner.name if owner and state == "following" and not channel.procedure else "",
                 self.guard.fixture_set or "",
                 self.guard.slack_steps,
                 self.guard.rejected_steps,
                 channel.variables.tolist() if channel.measured_s > -math.inf else [],
+                channel.unreported,
                 np.full(3, math.nan) if tip is None else tip,
                 last.rejected[a] if last else np.zeros(3),
                 feedback,
             )
             statuses.append(status)
+            channel.unreported = []
         return statuses
 
     def _reason(self, channel: Channel, state: str) -> str:

@@ -12,6 +12,7 @@ from keyhole.fixtures.rules import Cone, Guide, Wall
 from keyhole.geometry.poses import Floats, moved, z_along
 from keyhole.geometry.shapes import Mesh, Plane, grid_mesh
 from keyhole.loop.topics import WORLD
+from keyhole.robots.arm import Arm
 
 MAX_FACES = 12_000  # of all anatomy together
 ORGANS = ((0.76, 0.42, 0.37), (0.6, 0.7, 0.38), (0.48, 0.56, 0.82), (0.87, 0.72, 0.36), (0.7, 0.52, 0.76))
@@ -40,6 +41,17 @@ def warning_colour(level: float) -> tuple[float, ...]:
     return tuple(
         float(np.interp(level, (0, 0.5, 1), c)) for c in ((0.1, 0.95, 0.85), (0.65, 0.65, 0.15), (0.3, 0.1, 0.2))
     )
+
+
+def ghost(arm: Arm, target: Floats) -> Floats | None:
+    """The two ends of the shaft inside the patient, were it to go straight to its target."""
+    if not (np.abs(target) < 10).all():
+        return None
+    return np.array([arm.port.xyz if arm.port else target - 0.1 * arm.start_direction, target])
+
+
+def closest_points(arm: Arm, on_axis: Floats, normal: Floats, clearance_m: float) -> Floats:
+    return np.array([on_axis, on_axis - (clearance_m + arm.robot.shaft.capsule.radius) * normal])
 
 
 def _inflated(mesh: Mesh, by_m: float) -> Floats:

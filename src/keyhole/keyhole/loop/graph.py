@@ -19,13 +19,13 @@ class Node:
         return f"{self.parameters['arm']}_{self.executable}" if "arm" in self.parameters else self.executable
 
 
-def nodes(run: Plan) -> list[Node]:
+def nodes(run: Plan, console_host: str = "127.0.0.1", record: bool = True) -> list[Node]:
     spec, common, scripted = run.cell.spec, {"cell": str(run.cell_path)}, run.duration_s is not None
     graph = [Node("controller", common | {"enable": run.enable})]
     if any(arm.simulated for arm in spec.arms.values()) or any(
         s.moving and s.moving.breathing for s in spec.anatomy.values()
     ):
-        graph.append(Node("simulator", common | {"scripted": scripted}))
+        graph.append(Node("simulator", common | {"scripted": scripted, "recorded": record}))
     for name, arm in spec.arms.items():
         if arm.backend in ("franka", "ros2_control"):
             graph.append(Node(arm.backend, common | {"arm": name}))
@@ -35,7 +35,9 @@ def nodes(run: Plan) -> list[Node]:
         graph += [Node(executable, common | {"arm": name}) for executable in ("master", "force_watchdog")]
     if run.rehearse:
         graph.append(Node("dvrk_simulator", common | {"homed": run.enable}))
-    graph += [Node("recorder", common | {"out": str(run.out.absolute())}), Node("scene", common)]
+    graph += [Node("recorder", common | {"out": str(run.out.absolute())})] * record + [Node("scene", common)]
+    if run.teleop:
+        graph += [Node("console", common | {"host": console_host}), Node("handheld", common)]
     if run.duration_s is not None:
         source = {"script": str(run.script_path.absolute())} if run.script_path else {}
         graph.append(Node("script", common | source | {"duration": float(run.duration_s)}))

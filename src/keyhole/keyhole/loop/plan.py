@@ -22,6 +22,7 @@ class Plan:
     script_path: Path | None
     script: Script | None
     duration_s: float | None  # None if it stays up for an operator
+    teleop: bool = False
     enable: bool = False  # whether real arms are enabled without an operator
     rehearse: bool = False  # whether a simulated dVRK stands in for the real one
 
@@ -67,7 +68,7 @@ def plan(
     if duration_s is not None:
         offline.step_count(cell, duration_s)
     Guard(cell)  # the compiled code is built once here, not in every node
-    run = Plan(cell, new_folder(out), path, loaded, duration_s, enable, rehearse)
+    run = Plan(cell, new_folder(out), path, loaded, duration_s, teleop, enable, rehearse)
     # The nodes read what was checked here, whatever happens to the user's file meanwhile.
     run.cell_path.write_text(yaml_text(cell.as_dict()), encoding="utf-8")
     return run

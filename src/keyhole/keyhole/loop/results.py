@@ -27,7 +27,9 @@ def new_folder(out: Path | None, records: bool = True) -> Path:
                         raise
         assert out is not None
         out.mkdir(parents=True, exist_ok=True)
-        _set_aside(out, [BAG, "cell_as_run.yaml"] * records + ["traces", "score.json", "report.html"])
+        _set_aside(
+            out, [BAG, "clips", "cell_as_run.yaml"] * records + ["traces", "score.json", "report.html", "path.png"]
+        )
     except OSError as error:
         raise InputError(f"{out}: cannot hold the results: {error.strerror}") from None
     return out

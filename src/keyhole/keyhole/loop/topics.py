@@ -18,6 +18,8 @@ GUARDED_STATE, STATUS, FEEDBACK = "guarded/operating_state", "guarded/status", "
 COMMANDS = ("enable", "disable", "pause", "resume", "take_over", "home", "free", "dock", "withdraw")
 
 SELECT_FIXTURES, SCRIPT_TIME = "select_fixtures", "script/time"
+RECORD, RECORDING = "record", "recording"  # ask for a clip; whether one is being made
+REQUEST_WIDTH = 9  # in a status, for each step: its time, the tip, a quaternion and the jaw
 MARKERS, LIVE_MARKERS = "markers", "live_markers"
 
 

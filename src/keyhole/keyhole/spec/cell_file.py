@@ -167,6 +167,13 @@ class MasterSpec(Section):
     operator_present: list[Topic] = ["console/operator_present", "footpedals/coag"]
 
 
+class HandheldSpec(Section):
+    """A gamepad, the keyboard or a tracker. `rpy` turns its axes into world."""
+
+    scale: Annotated[Number, Field(ge=0.02, le=1)] = 0.25
+    rpy: Angles = (0.0, 0.0, 0.0)
+
+
 class CameraSpec(Section):
     """`pose` places the optical frame in world, or in the flange of `arm` if it rides on one."""
 
@@ -283,6 +290,7 @@ class CellSpec(Section):
     sets: Annotated[dict[Name, list[str]], Field(max_length=MAX_STRUCTURES)] = {}
     masters: Annotated[dict[Name, MasterSpec], Field(max_length=MAX_ARMS)] = {}
     cameras: Annotated[dict[Name, CameraSpec], Field(max_length=MAX_ARMS)] = {}
+    handheld: HandheldSpec = Field(default_factory=HandheldSpec)
     feedback: FeedbackSpec = Field(default_factory=FeedbackSpec)
 
     @field_validator("version")

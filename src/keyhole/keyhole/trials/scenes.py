@@ -9,6 +9,7 @@ import numpy as np
 
 from keyhole.cell import Cell
 from keyhole.episodes.exact import clearances_m
+from keyhole.episodes.score import at_start
 from keyhole.errors import InputError
 from keyhole.fixtures.anatomy import Structure, load_shape
 from keyhole.geometry.poses import Floats, moved, pose
@@ -50,7 +51,10 @@ def random_cell(random: np.random.Generator, shapes: Sequence[dict[str, Any]], s
             if "unreachable" in str(error):
                 continue
             raise
-        if all(_starts_clear(cell, structure) for structure in cell.anatomy.values()):
+        if (
+            all(_starts_clear(cell, structure) for structure in cell.anatomy.values())
+            and not at_start(cell)["failures"]
+        ):
             return cell
 
 

@@ -119,7 +119,7 @@ class ControllerNode(Process):
         elif self._graph_due(time.monotonic()):
             self._check_graph()
         elif self._diagnostics_due(now_s):
-            self._diagnose(controller.statuses())
+            self._diagnose(self._read_statuses())
 
     def _check_graph(self) -> str | None:
         self._conflict = self._conflict or self.second_publisher(self._exclusive)

@@ -16,10 +16,9 @@ from keyhole.geometry.poses import pose
 from keyhole.loop import drawing, topics
 from keyhole.robots import description
 from keyhole_ros import markers, messages, runtime
-from keyhole_ros.runtime import LATCHED, RELIABLE, Process, QoSProfile, ReliabilityPolicy
+from keyhole_ros.runtime import LATCHED, NEWEST, RELIABLE, Process, QoSProfile
 
 PERIOD_S = 1 / 30
-NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 
 class SceneNode(Process):

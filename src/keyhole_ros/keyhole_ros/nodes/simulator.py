@@ -105,12 +105,14 @@ class SimulatorNode(Process):
             for name, structure in cell.anatomy.items()
             if structure.spec.moving and structure.spec.moving.breathing
         }
+        self._recorded = self.parameter("recorded", False, "Whether simulated time waits for the recorder to start.")
         self._allowed_ns = -1.0 if scripted else float("inf")
         self.listen(Clock, topics.SCRIPT_TIME, self._on_script_time, RELIABLE)
         self._began_ns = self._time_ns = self._steps = 0
         self._slow_due = Every(SLOW_TOPICS_S)
 
     def _on_script_time(self, message: Clock) -> None:
+        self._recorded = self.parameter("recorded", False, "Whether simulated time waits for the recorder to start.")
         self._allowed_ns = messages.nanoseconds(message.clock) + max(SCRIPT_LEAD_NS, 2e9 * self._cell.period_s)
 
     def _publish_slow_topics(self) -> None:
@@ -153,7 +155,7 @@ class SimulatorNode(Process):
         return True
 
     def _run_in_lockstep(self) -> None:
-        while not (self.stopping or self._recorder_is_listening()):
+        while not (self.stopping or not self._recorded or self._recorder_is_listening()):
             self.wait(0.01)
         period_s, due_s, sent_s = self._cell.period_s, time.monotonic(), 0.0
         self._publish_slow_topics()
