@@ -159,7 +159,7 @@ def test_a_steady_move_never_reverses_and_killing_the_controller_stops_it(tmp_pa
     ) as launch:
         launch.status("a", lambda status: status.clearance < 0.009)
         next(p for p in psutil.Process(launch.process.pid).children() if p.name() == "controller").kill()
-        launch.finish(clean=False)
+        assert "the controller node died, with status -9" in launch.finish(clean=False)["failures"]
     cell, q = (
         Cell.load(launch.out / "cell_as_run.yaml"),
         polars.read_csv(launch.out / "traces/a.csv")[:, 1:8].to_numpy(),

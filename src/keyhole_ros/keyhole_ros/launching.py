@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from keyhole import folders
 from keyhole.cell import Cell
 from keyhole.loop import graph, isolation, moveit
 from keyhole.loop.plan import Plan, plan
+from keyhole.loop.results import CRASHES
 from keyhole.robots import ros2_control
 from keyhole.spec.cell_file import CellSpec
 from keyhole.spec.reading import check, read_yaml, yaml_text
@@ -105,7 +107,7 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool) -> list[A
                 # moveit_py makes nodes of its own in the same process, which must not all get one name.
                 name=None if node.executable == "approach" else node.name,
                 parameters=[parameters | (clock if given["use_sim_time"] else {})],
-                on_exit=Shutdown(reason=f"the {node.name} node ended"),
+                on_exit=partial(_on_exit, run.out, f"the {node.name} node"),
                 sigterm_timeout=SCORING_S if "score" in values else STOPPING_S,
                 **common,
             )
@@ -116,6 +118,16 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool) -> list[A
         layout = ["-d", str(folders.shipped("rviz/cell.rviz"))]
         actions.append(Node(package="rviz2", executable="rviz2", arguments=layout, parameters=[clock], **common))
     return actions
+
+
+def _on_exit(out: Path, who: str, event: Any, context: LaunchContext) -> Shutdown | None:
+    """The first process to end ends the launch. If it died, the score must say so."""
+    if context.is_shutdown:
+        return None
+    if event.returncode:
+        with (out / CRASHES).open("a", encoding="utf-8") as file:
+            print(f"{who} died, with status {event.returncode}", file=file)
+    return Shutdown(reason=f"{who} ended")
 
 
 def _isolate(wanted: int | None) -> list[Any]:
@@ -142,7 +154,7 @@ def _ros2_control(run: Plan, common: dict[str, Any]) -> list[Any]:
             parameters=[str(path)],
             # It must outlast the guard, whose stop it runs.
             prefix=[f"{shlex.quote(sys.executable)} -m keyhole_ros.outlast"],
-            on_exit=Shutdown(reason="the controller manager ended"),
+            on_exit=partial(_on_exit, run.out, "the controller manager"),
             sigterm_timeout=STOPPING_S,
             **common,
         ),

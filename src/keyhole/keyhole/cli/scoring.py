@@ -14,7 +14,7 @@ from keyhole.episodes.bag_writing import anatomy_hashes
 from keyhole.episodes.from_bag import episode_from_bag
 from keyhole.errors import InputError
 from keyhole.loop.episode import Episode
-from keyhole.loop.results import new_folder
+from keyhole.loop.results import CRASHES, new_folder
 
 
 def _result(data: dict[str, Any], summaries: dict[str, dict[str, Any]], out: Path) -> Result:
@@ -53,6 +53,11 @@ def _compare_anatomy(bag: Bag, cell: Cell, same_anatomy: bool) -> None:
             say(changed)
 
 
+def _crashes(bag: Bag) -> list[str]:
+    path = bag.files[0].absolute().parent.with_name(CRASHES)
+    return path.read_text(encoding="utf-8").splitlines() if path.is_file() else []
+
+
 def replay(options: Namespace) -> Result:
     from keyhole.episodes.replay import replay as run_again
 
@@ -71,12 +76,12 @@ def score(options: Namespace) -> Result:
     episodes = [read_episode(bag, cell, options.cell is None) for bag, cell in zip(bags, cells, strict=True)]
     out = new_folder(options.out, records=False)
     if len(bags) == 1:
-        return conclude(cells[0], episodes[0], out)
+        return conclude(cells[0], episodes[0], out, _crashes(bags[0]))
     runs = {}
     for number, (bag, cell, episode) in enumerate(zip(bags, cells, episodes, strict=True), 1):
         path = bag.path.absolute()
         name = f"{number}_{path.parent.name if path.name == 'bag' else path.stem}"
-        runs[name] = episode, report.write_results(cell, episode, new_folder(out / name))
+        runs[name] = episode, report.write_results(cell, episode, new_folder(out / name), _crashes(bag))
     summaries = {name: result.summary for name, (_, result) in runs.items()}
     data = {"version": 1, "passed": all(s["passed"] for s in summaries.values()), "runs": summaries}
     (out / "score.json").write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")

@@ -11,7 +11,7 @@ import viser
 from keyhole.cell import Cell
 from keyhole.robots.arm import Arm
 
-HISTORY = 150
+HISTORY, HISTORY_S = 150, 15
 GREEN, AMBER, RED, GREY = "#1a7f37", "#b26a00", "#cf222e", "#57606a"
 AT_WALL = 0.9
 CARD = """<div style="margin:6px 10px">
@@ -57,7 +57,7 @@ class ArmPanel:
                 (np.zeros(1),) * 3,
                 ({}, {"stroke": "#0b6bcb", "width": 2}, {"stroke": AMBER, "dash": (6, 4)}),
                 title=title,
-                scales={"x": {"time": False}, "y": {"range": (0, top)}},
+                scales={"x": {"time": False, "range": (-HISTORY_S, 0)}, "y": {"range": (0, top)}},
                 legend={"show": False},
                 aspect=2.6,
             )

@@ -7,6 +7,7 @@ from pathlib import Path
 from keyhole.errors import InputError
 
 BAG = "bag"
+CRASHES = "crashes.txt"  # beside the bag: a line for each node of a launch that died
 
 
 def new_folder(out: Path | None, records: bool = True) -> Path:
@@ -28,7 +29,8 @@ def new_folder(out: Path | None, records: bool = True) -> Path:
         assert out is not None
         out.mkdir(parents=True, exist_ok=True)
         _set_aside(
-            out, [BAG, "clips", "cell_as_run.yaml"] * records + ["traces", "score.json", "report.html", "path.png"]
+            out,
+            [BAG, CRASHES, "clips", "cell_as_run.yaml"] * records + ["traces", "score.json", "report.html", "path.png"],
         )
     except OSError as error:
         raise InputError(f"{out}: cannot hold the results: {error.strerror}") from None

@@ -112,7 +112,6 @@ class SimulatorNode(Process):
         self._slow_due = Every(SLOW_TOPICS_S)
 
     def _on_script_time(self, message: Clock) -> None:
-        self._recorded = self.parameter("recorded", False, "Whether simulated time waits for the recorder to start.")
         self._allowed_ns = messages.nanoseconds(message.clock) + max(SCRIPT_LEAD_NS, 2e9 * self._cell.period_s)
 
     def _publish_slow_topics(self) -> None:
