@@ -108,7 +108,7 @@ def test_a_session_from_power_on_through_a_tool_change(tmp_path):
 def test_hostile_teleoperation_passes_with_delay_and_loss(tmp_path):
     cell = {"arms": CELL["arms"], "anatomy": {"liver": {"phantom": "liver", "pose": {"xyz": [0, 0, 0.03]}}}}
     script = hostile_script(tmp_path, (0, 0, 0.16), "PSM1")
-    with lab(tmp_path, "--enable", "--script", script, cell=cell, delay=0.02, loss=0.05) as graph:
+    with lab(tmp_path, "--enable", "--script", script, cell=cell, delay=0.02, loss=0.05, period=0.005) as graph:
         score = graph.soak()
     assert score["failures"] == [] and score["arms"]["PSM1"]["min_clearance"] < 0.005
 

@@ -195,11 +195,11 @@ crtk.utils(psm, ral.create_child("/a")).add_measured_cp()
 utils = crtk.utils(guarded, ral.create_child("/a/guarded"))
 utils.add_operating_state(); utils.add_servo_cp()
 ral.spin(); ral.check_connections(20)
-goal = psm.measured_cp(wait=10, age=1e12)[0]
+goal = psm.measured_cp(10)[0]
 goal.p[2] = 0.03
 for _ in range(300):
     guarded.servo_cp(goal); time.sleep(0.01)
-print("enabled", guarded.is_enabled(), "z", round(psm.measured_cp(age=1e12)[0].p[2], 3), flush=True)
+print("enabled", guarded.is_enabled(), "z", round(psm.measured_cp()[0].p[2], 3), flush=True)
 ral.shutdown()
 """
     raw = {
@@ -252,8 +252,8 @@ def test_a_marker_dragged_in_rviz_moves_the_tip_to_the_wall(tmp_path, monkeypatc
             subprocess.run(["xdotool", *moves.split()], check=True)
             launch.status("left", lambda status: status.warning > 0.95, state="following")
             launch.pause(1.5)
-            errors = pixels((200, 0, 0), (255, 40, 40))
-            assert not len(errors[errors[:, 1] < view[:, 1].min()])  # RViz writes a display in error in red
+            red_x = pixels((150, 0, 0), (255, 40, 40))[:, 1]
+            assert not ((red_x > 44) & (red_x < 170)).any()  # the names of displays, which are red if in error
             subprocess.run(["xdotool", "mouseup", "1"], check=True)
             assert launch.finish(interrupt=True, clean=False)["passed"] and "[ERROR] [1" not in launch.log.read_text()
     finally:

@@ -112,6 +112,7 @@ def test_a_script_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("0.51", "510", "in metres"),
         ("0.51", "0,51", "6 values under 5 headings"),
         ("1.5", "-1", "t must be from 0"),
+        ("1.5", "#REF!", "t must be a finite number"),
         ("\n0,", "\n2,", "t goes back"),
         ("1.5,left", "1.5,lfet", "did you mean 'left'"),
         (",z", "", "missing: z"),

@@ -15,7 +15,7 @@ from keyhole.loop.channel import Channel
 from keyhole.loop.controller import Controller, Status
 from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages
-from keyhole_ros.runtime import DEEP, LATCHED, RELIABLE, Process
+from keyhole_ros.runtime import DEEP, LATCHED, RELIABLE, Every, Process
 
 
 class ArmTopics:
@@ -41,7 +41,7 @@ class ArmTopics:
             publisher(GuardStatus, topics.STATUS, DEEP),
             publisher(WrenchStamped, topics.FEEDBACK),
         )
-        self._state = publisher(OperatingState, topics.GUARDED_STATE, LATCHED)
+        self._state, self._state_due = publisher(OperatingState, topics.GUARDED_STATE, LATCHED), Every(0.5)
         self._joints, self._opening = messages.JointStates(robot.joint_names), messages.JointStates(["jaw"])
         self._status_message, self._stop_message, self._last_state = GuardStatus(), ServoWithStop(), ("", False)
         listen(
@@ -109,6 +109,7 @@ class ArmTopics:
             self._force.publish(messages.wrench(time_ns, status.feedback.force_n))
         running = "DISABLED" if not self._controller.commanding else "PAUSED" if self.channel.paused else "ENABLED"
         state = ("FAULT" if status.state == "fault" else running, self.channel.procedure is not None)
-        if state != self._last_state:
+        # Repeated, as the CRTK client does not ask for a latched message.
+        if self._state_due(time_ns * 1e-9) or state != self._last_state:
             self._last_state = state
             self._state.publish(messages.operating_state(time_ns, state[0], busy=state[1]))

@@ -146,7 +146,8 @@ def _ros2_control(run: Plan, common: dict[str, Any]) -> list[Any]:
         raise ValueError(f"{run.cell.path}: no arm has `backend: ros2_control`")
     path = run.out.absolute() / "controllers.yaml"
     path.write_text(yaml_text(ros2_control.controllers(arms)), encoding="utf-8")
-    names = [ros2_control.BROADCASTER, *(arm.controller_name for arm in arms)]
+    # The broadcaster comes last: joint states start the guard, and an inactive controller ignores trajectories.
+    names = [*(arm.controller_name for arm in arms), ros2_control.BROADCASTER]
     return [
         Node(
             package="controller_manager",

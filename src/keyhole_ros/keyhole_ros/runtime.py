@@ -28,7 +28,7 @@ LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 ANY = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)  # as a subscription, matches every publisher
 SERVICES_S = 0.05
-DRIVER_PRIORITY, CONTROL_PRIORITY, IDLE = 60, 40, -20
+DRIVER_PRIORITY, CONTROL_PRIORITY = 60, 40
 LINGER_S, MAX_LINGER_S = 0.5, 10.0
 _EPOCH_NS = time.time_ns() - time.monotonic_ns()
 MAX_BURST = 2000  # messages taken from one topic at a time, so that a flood cannot starve the rest
@@ -151,9 +151,7 @@ class Process(Node):
 
 def set_priority(priority: int) -> None:
     """Above 0 is real time, where the user may have it. Below 0 is niceness. Threads made later inherit it."""
-    if priority == IDLE:
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-    elif priority < 0:
+    if priority < 0:
         os.nice(-priority)
     elif priority:
         with contextlib.suppress(PermissionError):

@@ -94,7 +94,7 @@ class Controls:
         gui: viser.GuiApi,
         cell: Cell,
         send: Callable[[str, str], None],
-        select: Callable[[str], None],
+        select: Callable[[str], object],
         record: Callable[[bool], None],
     ) -> None:
         gui.configure_theme(control_layout="fixed", control_width="large", show_logo=False, show_share_button=False)
@@ -110,7 +110,7 @@ class Controls:
     def show(self, fixture_set: str) -> None:
         self._record.label = "Recording: press to end" if self.recording else "Record a clip"
         if self._sets is not None and fixture_set and self._sets.value != fixture_set:
-            self._sets.value = fixture_set
+            self._sets.value = fixture_set  # type: ignore[misc]
 
     def show_image(self, title: str, pixels: Any) -> None:
         """A panel appears with its first image."""

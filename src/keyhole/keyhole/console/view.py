@@ -81,7 +81,7 @@ class ArmView:
         if self._handle.target is None:
             self._gizmo.position = tip.round(5)
         ghost = drawing.ghost(arm, target)
-        self._ghost.visible = ghost is not None and np.linalg.norm(target - tip) > 0.001
+        self._ghost.visible = ghost is not None and bool(np.linalg.norm(target - tip) > 0.001)
         self._gap.visible = gap is not None and warning > 0
         if ghost is not None:
             self._ghost.points = ghost[None].astype(np.float32)

@@ -30,7 +30,7 @@ def _statuses(bag: Bag, cell: Cell) -> dict[str, list[Any]]:
 
 def _simulated(cell: Cell, statuses: dict[str, list[Any]]) -> Cell:
     """The cell with MuJoCo for each real arm, which starts where the real one was first inserted."""
-    raw = cell.as_dict() | {"masters": {}}
+    raw: dict[str, Any] = cell.as_dict() | {"masters": {}}
     for name, arm in cell.arms.items():
         if not arm.spec.simulated:
             first = next((s for s in statuses[name] if s.mode == "inserted" and len(s.requests)), statuses[name][-1])

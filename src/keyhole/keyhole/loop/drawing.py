@@ -81,7 +81,7 @@ def drawings(cell: Cell) -> Iterator[Drawing]:
                 (inner_m, 0.003),
                 (inner_m, -0.003),
             ]
-            ring = np.array([_CIRCLE * radius_m + [0, 0, z_m] for radius_m, z_m in section])
+            ring = np.array([_CIRCLE * radius_m + [0, 0, z_m] for radius_m, z_m in reversed(section)])
             mesh = grid_mesh(moved(z_along(port.axis(arm)), ring) + arm.port.xyz, wrap=True)
             yield Drawing("ports", name, WORLD, mesh.vertices, mesh.faces, (0.04, 0.42, 0.8, 1.0))
     arms = list(cell.arms.values())

@@ -13,6 +13,7 @@ from keyhole.errors import InputError, read_text, unknown
 
 MAX_BYTES = 200_000_000
 MAX_TITLE_LINES = 50
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$|#+$)")  # but not a spreadsheet's #REF! or ####, which hide a number
 # The unit that a heading may state, as in `x (m)`.
 UNITS = {"t": "s", "x": "m", "y": "m", "z": "m", "roll": "rad", "jaw": "rad"}
 
@@ -51,7 +52,7 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
         marks: set[str] = set()
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells[0].startswith("#"):
+            if not any(cells) or _COMMENT.match(cells[0]):
                 continue
             row = Row(path, header_line + reader.line_num, dict(zip(names, cells, strict=False)))
             if any(cells[len(names) :]):

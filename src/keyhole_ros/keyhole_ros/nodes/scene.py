@@ -91,7 +91,7 @@ class SceneNode(Process):
 
 
 def main() -> None:
-    runtime.main(SceneNode, priority=runtime.IDLE)
+    runtime.main(SceneNode, priority=-10)
 
 
 if __name__ == "__main__":

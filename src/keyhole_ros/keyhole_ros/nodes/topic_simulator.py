@@ -24,16 +24,21 @@ class TopicSimulatorNode(Process):
         )
         commands, states = ros2_control.simulator_topics(arm.name)
         self._states, self._read = self.create_publisher(JointState, states, RELIABLE), messages.JointReader()
-        self._joints, self._stamp_ns = messages.JointStates(arm.control_names, velocities=True), 0
+        self._joints = messages.JointStates(arm.control_names, velocities=True)
+        self._stamp_ns = self._time_ns = 0
         self.listen(JointState, commands, self._on_command, DEEP, raw=True)
 
     def _on_command(self, data: bytes) -> None:
         stamp_ns, _, positions = self._read(data)
-        steps = min(round((stamp_ns - self._stamp_ns) * 1e-9 / self._period_s), MAX_MISSED) if self._stamp_ns else 1
-        if steps > 0 and len(positions) == self._count and np.isfinite(positions).all():
-            change = (positions - self._command[: self._count]) / steps
-            for _ in range(steps):
-                self._command[: self._count] += change
+        if stamp_ns > self._stamp_ns and len(positions) == self._count and np.isfinite(positions).all():
+            # Commands come at uneven times. They are resampled at the arm's own, or its speed would jitter.
+            period_ns, before = round(self._period_s * 1e9), self._command[: self._count].copy()
+            self._time_ns = max(self._time_ns, stamp_ns - MAX_MISSED * period_ns)
+            began_ns = self._time_ns
+            while self._time_ns + period_ns <= stamp_ns:
+                self._time_ns += period_ns
+                share = (self._time_ns - began_ns) / (stamp_ns - began_ns)
+                self._command[: self._count] = before + share * (positions - before)
                 self._plant.step(self._command)
             self._stamp_ns = stamp_ns
         self._states.publish(
