@@ -5,6 +5,7 @@ import sys
 from contextlib import contextmanager
 
 import numpy as np
+import psutil
 import pytest
 
 from graphs import Graph, hostile_script, write_cell
@@ -43,6 +44,13 @@ def lab(folder, *options, cell=CELL, homed=True, **parameters):
         finally:
             dvrk.kill()
             dvrk.wait()
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def press(graph, pedal, value=1):
@@ -137,7 +145,7 @@ def test_killing_any_process_leaves_the_arm_at_rest_and_no_force_on_the_mtm(tmp_
         forces = push_into_the_floor(graph)
         nodes = graph.nodes()
         (graph.process if victim == "starter" else nodes[victim]).kill()
-        graph.until(lambda: all(not node.is_running() or node.status() == "zombie" for node in nodes.values()))
+        graph.until(lambda: all(map(has_ended, nodes.values())))
         graph.pause(0.3)
         q, psm = np.array([message.position for message in joints]), graph.cell.arms["PSM1"]
         assert np.ptp(q[-10:], axis=0).max() < 1e-4 and forces[-1].wrench.force.z == 0
