@@ -21,6 +21,7 @@ from keyhole.robots.kinematics import new_poses
 
 # An arm on a servo is never quite on its command. This is added to its margins before any is measured.
 SERVO_ALLOWANCE_M = 0.00025
+DVRK_ALLOWANCE_M = 0.0006  # its commands come late or not at all, and its joints lag unequally
 FRICTION_ERROR_M = 0.00008  # of a port's tolerance; most of the rest is the budget for accelerating
 STREAMED_RAD_PER_S2 = 2.0  # a Franka's driver smooths a reversal of this to within the jerk that it uses
 PLANE_RADIUS_M = 2.0
@@ -197,7 +198,7 @@ class Layout:
 
 
 def allowance_m(arm: Arm) -> float:
-    return 0.0 if arm.ideal else SERVO_ALLOWANCE_M
+    return 0.0 if arm.ideal else DVRK_ALLOWANCE_M if arm.spec.backend == "dvrk" else SERVO_ALLOWANCE_M
 
 
 def _limit_joints(joints: Record, arm: Arm, dt: float) -> None:
