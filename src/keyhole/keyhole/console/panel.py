@@ -94,7 +94,7 @@ class Controls:
         gui: viser.GuiApi,
         cell: Cell,
         send: Callable[[str, str], None],
-        select: Callable[[str], object],
+        select: Callable[[str], Any],
         record: Callable[[bool], None],
     ) -> None:
         gui.configure_theme(control_layout="fixed", control_width="large", show_logo=False, show_share_button=False)

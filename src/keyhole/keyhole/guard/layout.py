@@ -108,7 +108,8 @@ class Layout:
         }
         if arm.port is not None and not (arm.ideal or robot.sheet.remote_centre):
             tightest_m = float(port.allowed_offset_m(arm, port.max_tilt_rad(arm)))
-            fields |= {"load_rows": records.LOAD_ROWS, "port_budget": 0.7 * max(tightest_m - FRICTION_ERROR_M, 3e-5)}
+            share = 0.45 if arm.spec.backend == "franka" else 0.7  # its driver's smoothing takes some too
+            fields |= {"load_rows": records.LOAD_ROWS, "port_budget": share * max(tightest_m - FRICTION_ERROR_M, 3e-5)}
         if arm.port is not None:
             fields |= {
                 "port_axis": port.axis(arm),

@@ -14,7 +14,7 @@ from keyhole.geometry.poses import Floats, quaternion
 from keyhole.guard import Guard, Step
 from keyhole.guard.feedback import Feedback
 from keyhole.guard.sensing import SILENCE_S, STALE_S
-from keyhole.loop.channel import Channel
+from keyhole.loop.channel import KNOWN_TOOL, Channel
 from keyhole.loop.procedures import Failed, Procedures, is_inserted
 from keyhole.loop.requests import Request
 from keyhole.loop.topics import COMMANDS, WORLD
@@ -86,7 +86,8 @@ class Controller:
 
     def on_tool(self, arm: str, tool: str) -> None:
         channel = self.channels[arm]
-        if self.commanding and tool != channel.tool:
+        first_news = not channel.tool and tool.startswith(KNOWN_TOOL)  # a latched message may come after the enable
+        if self.commanding and tool != channel.tool and not first_news:
             self.guard.stop(f"the tool of {arm} was changed")
         channel.tool = tool[:80]
 
