@@ -5,6 +5,7 @@ without reference counting.
 """
 
 import hashlib
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -39,7 +40,8 @@ def small(function: F) -> F:
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls, on first use, and keep it on disk."""
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder())
+    package = function.__module__.split(".")[:2][-1]
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder(package))
     try:
         return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     finally:
@@ -55,13 +57,15 @@ def load(function: Any, signature: str, what: str) -> Callable[..., Any]:
 
 
 @cache
-def _cache_folder() -> Path:
-    # numba notices a change only in a kernel's own file, not in what it calls: key on all of them.
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
-        source = path.read_bytes()
-        if b"keyhole.compiled" in source:
-            digest.update(source)
+def _cache_folder(package: str) -> Path:
+    # numba notices a change only in a kernel's own file, not in what it calls: key on all that it can reach.
+    digest, reached = hashlib.sha256(Path(__file__).read_bytes()), [package]
+    for name in reached:
+        for path in sorted(Path(__file__).with_name(name).rglob("*.py")):
+            source = path.read_text(encoding="utf-8")
+            if re.search(r"keyhole\.(compiled|portable)", source):
+                digest.update(source.encode())
+                reached += sorted(set(re.findall(r"^from keyhole\.(\w+)", source, re.MULTILINE)) - set(reached))
     return folders.cache("kernels") / digest.hexdigest()[:16]
 
 

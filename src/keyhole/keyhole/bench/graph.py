@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from keyhole.bench import Options
 from keyhole.cell import Cell
 from keyhole.episodes.bag_reading import Bag
 from keyhole.errors import InputError
@@ -46,8 +47,8 @@ def default_cell(anatomy: Path | None, units: str | None) -> dict[str, Any]:
     ).as_dict()
 
 
-def rows(anatomy: Path | None = None, units: str | None = None) -> list[dict[str, Any]]:
-    cell = default_cell(anatomy, units)
+def rows(options: Options) -> list[dict[str, Any]]:
+    cell = default_cell(options.anatomy, options.units)
     found, starts_s = [], []
     with tempfile.TemporaryDirectory() as folder:
         for rate in (1000, 500):

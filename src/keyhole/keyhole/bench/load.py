@@ -11,6 +11,7 @@ import numpy as np
 import trimesh
 
 from keyhole import folders
+from keyhole.bench import Options
 from keyhole.bench.scene import arm_entry
 from keyhole.geometry.phantoms import liver
 
@@ -35,8 +36,8 @@ def _labels(path: Path, shape: tuple[int, int, int]) -> None:
     nibabel.save(nibabel.Nifti1Image(inside.view(np.uint8), np.diag([0.7, 0.7, 1.0, 1])), path)
 
 
-def rows(anatomy: Path | None = None, units: str | None = None) -> list[dict[str, Any]]:
-    fields = folders.cache("fields")
+def rows(options: Options) -> list[dict[str, Any]]:
+    anatomy, units, fields = options.anatomy, options.units, folders.cache("fields")
     before = set(fields.iterdir())
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from keyhole.bench import Options
 from keyhole.bench.graph import default_cell, simulate
 from keyhole.episodes.bag_reading import Bag
 from keyhole.episodes.bag_writing import BagWriter, Topic
@@ -35,10 +36,10 @@ def _repeat(short: Path, long: Path, spec: CellSpec) -> None:
     writer.close()
 
 
-def rows(anatomy: Path | None = None, units: str | None = None) -> list[dict[str, Any]]:
+def rows(options: Options) -> list[dict[str, Any]]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        simulate(default_cell(anatomy, units), folder / "short")
+        simulate(default_cell(options.anatomy, options.units), folder / "short")
         _repeat(folder / "short", folder / "long", CellSpec.load(folder / "short" / "cell.yaml"))
         began_s = time.perf_counter()
         process = subprocess.Popen(

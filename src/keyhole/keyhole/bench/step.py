@@ -2,11 +2,11 @@
 
 import time
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from keyhole.bench import Options
 from keyhole.bench.scene import ORGAN_TOP_M, PORT, WARM_UP_STEPS, Controller, Scene, arm_entry, targets
 from keyhole.cell import Cell
 from keyhole.episodes.exact import clearances_m, port_errors_m
@@ -94,8 +94,8 @@ def _two_arms(organ: dict[str, Any]) -> dict[str, Any]:
     return _row("two arms, ten structures", results["keyhole"][0])
 
 
-def rows(anatomy: Path | None = None, units: str | None = None) -> list[dict[str, Any]]:
-    """With `anatomy`, that file stands in for the liver phantom."""
+def rows(options: Options) -> list[dict[str, Any]]:
+    anatomy, units = options.anatomy, options.units
     sphere = {"sphere": {"radius": 0.04}, "pose": {"xyz": [0.5, 0, ORGAN_TOP_M - 0.04]}}
     source = {"phantom": "liver"} if anatomy is None else {"file": str(anatomy.absolute()), "units": units}
     liver = under_port(source, np.array([*PORT[:2], ORGAN_TOP_M]))

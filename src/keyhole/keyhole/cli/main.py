@@ -9,9 +9,11 @@ from importlib import import_module
 from pathlib import Path
 
 from keyhole import __version__
+from keyhole.cli import capture_options, catheter_options, learning_options
+from keyhole.cli.grammar import Commands
 from keyhole.errors import InputError
 
-BENCHMARKS = ("step", "load", "graph", "score")
+BENCHMARKS = ("step", "load", "graph", "score", "tissue", "reconstruct", "xray", "rod", "twin", "env")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -21,15 +23,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 passed, 1 failed, 2 bad input. Units are metres, radians and seconds.",
     )
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, module: str, text: str, out: bool = True) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".")
-        sub.set_defaults(module=module)
-        sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-        if out:
-            sub.add_argument("--out", type=Path, metavar="DIR", help="for the results (default: new, under runs/)")
-        return sub
+    command = Commands(parser)
 
     def anatomy(sub: argparse.ArgumentParser, text: str) -> None:
         sub.add_argument("--anatomy", type=Path, metavar="FILE", help=text)
@@ -85,9 +79,13 @@ def _parser() -> argparse.ArgumentParser:
     check = command("check", "checking", "load a cell, say what it holds, and draw it")
     check.add_argument("cell", type=Path, metavar="CELL")
 
+    for area in (capture_options, catheter_options, learning_options):
+        area.declare(command)
+
     bench = command("bench", "measuring", "time Keyhole, beside its peers where they are installed", out=False)
     bench.add_argument("name", nargs="?", choices=BENCHMARKS, default="step", help="default: step")
     anatomy(bench, "use this organ in place of the liver phantom")
+    bench.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="for tissue and xray")
 
     stress = command("stress", "measuring", "run seeded random episodes with a hostile operator and faults", out=False)
     stress.add_argument("--episodes", type=int, default=100, metavar="N")

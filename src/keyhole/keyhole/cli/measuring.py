@@ -4,16 +4,22 @@ from argparse import Namespace
 from importlib import import_module
 from typing import Any
 
+from keyhole.bench import Options
 from keyhole.cli.output import Result, aligned, say
 from keyhole.errors import InputError
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.1f} µs" if seconds < 0.01 else f"{seconds:.2f} s"
+    return next(
+        f"{seconds / size:.3g} {unit}"
+        for size, unit in ((1, "s"), (1e-3, "ms"), (1e-6, "µs"))
+        if seconds >= size or unit == "µs"
+    )
 
 
 def bench(options: Namespace) -> Result:
-    rows: list[dict[str, Any]] = import_module(f"keyhole.bench.{options.name}").rows(options.anatomy, options.units)
+    wanted = Options(options.anatomy, options.units, options.device)
+    rows: list[dict[str, Any]] = import_module(f"keyhole.bench.{options.name}").rows(wanted)
     table, skipped = [["", "median", "", ""]], dict[str, str]()
     for row in rows:
         more = (

@@ -7,7 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, Validati
 
 from keyhole import folders
 from keyhole.errors import unknown
+from keyhole.spec.camera import CameraSpec
+from keyhole.spec.catheter import CarmSpec, CatheterSpec
 from keyhole.spec.reading import check, read_yaml
+from keyhole.spec.tissue import PhysicsSpec, TissueSpec
 from keyhole.spec.values import (
     Angles,
     AnyCase,
@@ -28,6 +31,7 @@ from keyhole.spec.values import (
 VERSION = 1
 MAX_ARMS = 4
 MAX_STRUCTURES = 64
+MAX_BODIES = 16
 SIMULATED_BACKENDS = ("ideal", "mujoco")
 
 Positive = Annotated[Number, Field(gt=0)]
@@ -174,13 +178,6 @@ class HandheldSpec(Section):
     rpy: Angles = (0.0, 0.0, 0.0)
 
 
-class CameraSpec(Section):
-    """`pose` places the optical frame in world, or in the flange of `arm` if it rides on one."""
-
-    pose: PoseSpec = Field(default_factory=PoseSpec)
-    arm: str | None = None
-
-
 class SphereSpec(Section):
     radius: Size
 
@@ -283,6 +280,10 @@ class CellSpec(Section):
     solver: Annotated[str, AnyCase] = "daqp"
     arms: Annotated[dict[Name, ArmSpec], Field(max_length=MAX_ARMS)] = {}
     anatomy: Annotated[dict[Name, AnatomySpec], Field(max_length=MAX_STRUCTURES)] = {}
+    tissue: Annotated[dict[Name, TissueSpec], Field(max_length=MAX_BODIES)] = {}
+    physics: PhysicsSpec = Field(default_factory=PhysicsSpec)
+    catheter: CatheterSpec | None = None
+    carm: CarmSpec = Field(default_factory=CarmSpec)
     table: TableSpec | None = None
     instrument_margin: Margin = 0.002
     # Each entry is checked by the fixture type that it names.
@@ -302,7 +303,7 @@ class CellSpec(Section):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
-        names = [*self.anatomy, *self.fixtures]
+        names = [*self.anatomy, *self.tissue, *self.fixtures]
         for group in (names, [*self.arms, *self.masters]):
             folded = [name.lower() for name in group]
             for name in group:

@@ -1,0 +1,1 @@
+"""D405 frames in, closed organs out."""

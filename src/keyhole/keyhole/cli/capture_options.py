@@ -1,0 +1,7 @@
+"""The capture commands and their options."""
+
+from keyhole.cli.grammar import Commands
+
+
+def declare(command: Commands) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""The patient twin, the catheter's rod and the X-ray."""

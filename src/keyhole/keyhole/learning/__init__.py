@@ -1,0 +1,1 @@
+"""Environments, datasets, training and screening."""

@@ -1,0 +1,28 @@
+"""The cell file's `cameras` section."""
+
+from typing import Annotated
+
+from pydantic import Field, StrictInt
+
+from keyhole.spec.values import Number, PoseSpec, Section
+
+Pixels = Annotated[StrictInt, Field(ge=16, le=4096)]
+Focal = Annotated[Number, Field(ge=10, le=20_000)]
+
+
+class CameraSpec(Section):
+    """`pose` places the optical frame in world, or in the flange of `arm` if it rides on one.
+
+    The intrinsics are a D405's at 848 × 480 unless given. A `simulated` camera renders the cell.
+    """
+
+    pose: PoseSpec = Field(default_factory=PoseSpec)
+    arm: str | None = None
+    simulated: bool = False
+    rate: Annotated[Number, Field(ge=1, le=90)] = 30.0
+    width: Pixels = 848
+    height: Pixels = 480
+    fx: Focal = 435.0
+    fy: Focal = 435.0
+    cx: Number = 423.5
+    cy: Number = 239.5

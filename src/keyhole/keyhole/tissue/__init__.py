@@ -1,0 +1,1 @@
+"""Soft bodies: meshing, the two solvers, contact, grasp and cut."""
