@@ -1,4 +1,4 @@
-"""The cell file's `cameras` section."""
+"""The cell file's `cameras` section, and the names of a camera's topics."""
 
 from typing import Annotated
 
@@ -8,6 +8,16 @@ from keyhole.spec.values import Number, PoseSpec, Section
 
 Pixels = Annotated[StrictInt, Field(ge=16, le=4096)]
 Focal = Annotated[Number, Field(ge=10, le=20_000)]
+
+# Under `camera/<name>/`. realsense-ros 4.56 calls a D405's colour rectified, which it is not.
+COLOUR, COLOUR_RECT = "color/image_raw", "color/image_rect_raw"
+DEPTH, ALIGNED = "depth/image_rect_raw", "aligned_depth_to_color/image_raw"
+# Keyhole's own: depth that keeps the device's 0.1 mm, and a simulated camera's labels.
+ALIGNED_METRES, MASK = "aligned_depth_to_color/image_metres", "mask/image_raw"
+
+
+def info_of(image_topic: str) -> str:
+    return f"{image_topic.rpartition('/')[0]}/camera_info"
 
 
 class CameraSpec(Section):
