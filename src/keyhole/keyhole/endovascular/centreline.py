@@ -77,11 +77,16 @@ class Centreline:
 
     def costs_from(self, node: int) -> tuple[Floats, NDArray[np.int32]]:
         """Each node's cost and predecessor. An edge costs length / √radius, which favours large vessels."""
+        weights = np.maximum(self.radii[self.edges].mean(axis=1), 1e-5) ** -0.5
+        return dijkstra(self._graph(weights), directed=False, indices=node, return_predecessors=True)
+
+    def lengths_from(self, node: int) -> Floats:
+        return dijkstra(self._graph(1.0), directed=False, indices=node)
+
+    def _graph(self, weights: Floats | float) -> csr_array:
         a, b = self.edges.T
-        lengths = np.linalg.norm(self.points[a] - self.points[b], axis=1)
-        costs = (lengths + 1e-12) / np.sqrt(np.maximum((self.radii[a] + self.radii[b]) / 2, 1e-5))
-        graph = csr_array((costs, (a, b)), shape=(len(self.points),) * 2)
-        return dijkstra(graph, directed=False, indices=node, return_predecessors=True)
+        lengths = np.linalg.norm(self.points[a] - self.points[b], axis=1) + 1e-12
+        return csr_array((lengths * weights, (a, b)), shape=(len(self.points),) * 2)
 
     def route(self, access: str, goal: str) -> Route | None:
         """None if no vessel joins the two."""

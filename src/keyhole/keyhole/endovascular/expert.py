@@ -1,4 +1,4 @@
-"""An operator who knows the route, and has only the four channels. It remembers nothing, so it can label any state."""
+"""An operator's reflexes, with only the four channels. They remember nothing, so they can label any state."""
 
 import math
 
@@ -8,38 +8,28 @@ from keyhole.endovascular.navigation import ACTION_LIMITS, Navigation
 from keyhole.endovascular.rod import MAX_BEND_RAD
 from keyhole.geometry.poses import Floats
 
-P = dict(
-    near=0.5,
-    far=0.5,
-    gain=1.5,
-    lever=0.0125,
-    spin=6.0,
-    bendk=8.0,
-    slow=0.5,
-    back=0.3,
-    soft=0.15,
-    floor=0.1,
-    blind=0.002,
-    ant=0.5,
-    keep=1.0,
-)
+OVERBEND = 1.5  # so that the tip presses on the wall, and finds the branch's mouth
+SPIN_PER_S, BEND_PER_S = 6.0, 8.0
+AIMLESS_RAD = 0.15  # a route that is nearer than this to straight ahead hardly says which way to roll
+CREEP_RAD = 0.5  # with an error of aim as large as this, the feed is at its slowest
+SLOWEST, BACKING = 0.1, -0.3  # shares of the full feed
+BRAKING_M = 0.01
 
 
 def expert(episode: Navigation) -> Floats:
-    remaining, lateral, radius, sight, hx, hy, hz, *rest, bend, push = episode.cues.tolist()
-    heading = np.array([hx, hy, hz])
-    r0, r8, r16, r28 = np.reshape(rest, (4, 3))
-    aim = P["near"] * r8 + (1 - P["near"]) * r16
-    lever = heading * P["lever"]
-    a = aim + lever
-    f = a + P["ant"] * (r28 - r16)
-    side = math.hypot(f[0], f[1]) / np.linalg.norm(f)
-    roll = math.atan(f[1] / (f[0] or 1e-9))
-    spin = P["spin"] * roll * min(side / P["soft"], 1)
-    want = max(min(P["gain"] * math.atan2(a[0], a[2]) + (1 - P["keep"]) * bend, MAX_BEND_RAD), -MAX_BEND_RAD)
-    error = math.hypot(want - bend, a[1] / np.linalg.norm(a))
-    feed = max(1 - (error / P["slow"]) ** 2, P["floor"])
-    if sight < P["blind"] or aim @ heading < 0:
-        feed = -P["back"]
-    feed = min(feed, remaining / 0.01 if sight > 0 else 1)
-    return np.clip([feed * ACTION_LIMITS[0], spin, P["bendk"] * (want - bend), 0.0], -ACTION_LIMITS, ACTION_LIMITS)
+    """Roll the bend's plane onto the route ahead, bend towards it, and feed; back out if the route is lost."""
+    cues = episode.cues
+    remaining_m, _, _, sight_m, *_, bend_rad, _ = cues.tolist()
+    heading, _, near, middle, far = cues[4:19].reshape(5, 3)
+    ahead = (near + middle) / 2
+    aim = ahead + heading * (episode.spec.tip_length / 2)  # from the middle of the bend
+    (x, y, z), (next_x, next_y, next_z) = aim.tolist(), (aim + (far - middle) / 2).tolist()
+    aside_rad = math.atan2(math.hypot(next_x, next_y), abs(next_z))
+    spin = SPIN_PER_S * math.atan(next_y / (next_x or 1e-9)) * min(aside_rad / AIMLESS_RAD, 1)
+    bend_error_rad = min(max(OVERBEND * math.atan2(x, z), -MAX_BEND_RAD), MAX_BEND_RAD) - bend_rad
+    error_rad = math.hypot(bend_error_rad, y / (math.hypot(x, y, z) or 1))
+    feed = min(max(1 - (error_rad / CREEP_RAD) ** 2, SLOWEST), remaining_m / BRAKING_M)
+    if sight_m <= 0 or ahead @ heading < 0:
+        feed = BACKING
+    action = np.array([feed * ACTION_LIMITS[0], spin, BEND_PER_S * bend_error_rad, 0.0])
+    return np.minimum(np.maximum(action, -ACTION_LIMITS), ACTION_LIMITS)

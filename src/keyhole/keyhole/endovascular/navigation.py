@@ -1,7 +1,9 @@
 """One episode: a catheter in a patient under a C-arm, stepped by four velocities."""
 
+import copy
 import math
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -108,6 +110,14 @@ class Navigation:
         self.reward = (400 * progress_m - 0.1 * stray - 400 * self._outside_m) / RATE_HZ
         self._held = self._held + 1 if self.distance_m <= self.spec.arrival else 0
         self.arrived |= self._held >= HOLD_STEPS
+
+    def rehearsal(self) -> Self:
+        """A copy to try actions on, which gives exactly what they would give here. Take no images of it."""
+        other = copy.copy(self)
+        other.rod, other._bearings = self.rod.copy(), self._bearings.copy()
+        other.carm, other.carrier = copy.copy(self.carm), copy.copy(self.carrier)
+        other.carm.dose = Dose()
+        return other
 
     def frame(self, plane: int = 0) -> Frame:
         return self.carm.frame(self.nodes_in_patient, self.steps, plane)

@@ -47,7 +47,7 @@ def _curve(start: Floats, leaving: Floats, arriving: Floats, length_m: float) ->
 
 def _trunk(random: np.random.Generator) -> tuple[_Tree, range]:
     """The aorta, which forks at the origin, and the iliac arteries."""
-    radius = random.uniform(0.007, 0.0085)
+    radius = random.uniform(0.0065, 0.008)
     tree = _Tree(np.zeros(3), radius * 0.9)
     heights = np.arange(1, 41) * STEP_M
     sway = np.sin(heights[:, None] * random.uniform(12, 22, 2)) * random.uniform(-0.006, 0.006, 2)
@@ -89,7 +89,7 @@ def _vessels(random: np.random.Generator) -> _Tree:
     levels = random.permutation(3) * 6 + random.integers(9, 13, 3)
     for (name, bearing), level in zip(BRANCHES.items(), levels, strict=True):
         bearing += random.uniform(-0.5, 0.5)
-        outwards, slope = np.array([math.cos(bearing), math.sin(bearing), 0]), random.uniform(0.7, 1.2)
+        outwards, slope = np.array([math.cos(bearing), math.sin(bearing), 0]), random.uniform(0.65, 1.1)
         leaving = outwards * math.sin(slope) + (0, 0, math.cos(slope))
         arriving = _unit(leaving + 0.2 * random.normal(size=3))
         points = _curve(tree.points[aorta[level]], leaving, arriving, random.uniform(0.042, 0.06))

@@ -1,6 +1,8 @@
 """The catheter: an inextensible Cosserat rod that is fed through a sheath, with a steerable tip."""
 
+import copy
 import math
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -68,6 +70,15 @@ class Rod:
             point, unsigned = point + frame[:, 2] * segments["length"][i], np.array(quaternion(frame))
             turn = unsigned * math.copysign(1, unsigned @ turn)
             segments["end"][i], segments["turn"][i] = point, turn
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        # As bytes: NumPy copies records field by field.
+        other._rods, other._segments, other._contacts = (
+            array.view(np.uint8).copy().view(array.dtype) for array in (self._rods, self._segments, self._contacts)
+        )
+        other._rod = other._rods[0]
+        return other
 
     def _advance(self, feed_m: float, spin_rad: float, bend_rad: float, dt_s: float, steps: int) -> float:
         return advance(

@@ -2,7 +2,7 @@
 
 import math
 
-from keyhole.compiled import Array, Record, inner, kernel
+from keyhole.compiled import Array, Record, inner, kernel, small
 from keyhole.endovascular.algebra import composed, put_quat, quat, turned, z_axis
 from keyhole.endovascular.rod_contact import FAR_M, find_contacts, slip_length
 from keyhole.endovascular.rod_system import eliminate, linearise, next_turn, substitute
@@ -14,6 +14,7 @@ MAX_HALVINGS = 5
 REACH_M = 0.002  # no point moves further in one iteration
 SLACK_M = 7e-5  # the wall's curvature may add penetration up to this depth
 SETTLED_M = 2e-5
+TIGHTEST_M = 0.007  # a bend of this radius sets the scale of the rod's own force on the wall
 
 
 @inner
@@ -52,9 +53,9 @@ def _pass_the_sheath(rod: Record, segments: Array, contacts: Array, feed: float)
 
 
 @inner
-def _solve(rod: Record, segments: Array, contacts: Array, feed: float, dt: float) -> tuple[float, float]:
-    """The step with its contacts settled: its largest move, and the penetration that it would leave."""
-    exactness, largest, deepest = rod.exactness, math.inf, 0.0
+def _solve(rod: Record, segments: Array, contacts: Array, feed: float, dt: float) -> tuple[bool, float, float]:
+    """Whether the contacts settled, the step's largest move, and the penetration that it would leave."""
+    exactness, settled, largest, deepest = rod.exactness, False, math.inf, 0.0
     for revision in range(MAX_REVISIONS):
         rod.solves += 1
         if eliminate(rod, segments, contacts, dt, exactness):
@@ -63,41 +64,56 @@ def _solve(rod: Record, segments: Array, contacts: Array, feed: float, dt: float
                 break
         else:
             exactness, largest = 0.0, math.inf
-    return largest, deepest
+    return settled, largest, deepest
+
+
+@small
+def _share_within(before: float, after: float, limit: float) -> float:
+    """How much of a change keeps a value within its limit. It is never nothing, so that the rod cannot lock."""
+    return max((limit - before) / (after - before), 0.02) if after > max(limit, before) else 1.0
 
 
 @inner
 def _time_step(rod: Record, segments: Array, contacts: Array, grid: Array, feed: float, dt: float) -> float:
     """Returns the length that the drive fed: it slips where the rod will not go."""
-    wanted, limit = feed, max(SLACK_M, 1.2 * rod.max_push / max(rod.wall, 1.0))
+    strongest = max(rod.max_push, rod.bending / TIGHTEST_M**2)
+    wanted, fed, limit = feed, 0.0, max(SLACK_M, 1.2 * strongest / max(rod.wall, 1.0))
     for _ in range(MAX_ITERATIONS):
-        blocked = rod.push * wanted > rod.max_push * abs(wanted) or (wanted > 0.0 and rod.penetration > 1.2 * limit)
-        feeding = 0.0 if blocked else _pass_the_sheath(rod, segments, contacts, wanted)
+        direction, before = math.copysign(1.0, wanted), rod.penetration
+        resistance = rod.push * direction
+        if resistance > rod.max_push or (wanted > 0.0 and before > 1.2 * limit):
+            wanted = 0.0
+        feeding = _pass_the_sheath(rod, segments, contacts, wanted)
         linearise(rod, segments)
-        largest, deepest = _solve(rod, segments, contacts, feeding, dt)
+        settled, largest, deepest = _solve(rod, segments, contacts, feeding, dt)
         if not largest < math.inf:
             continue
-        share, before = min(1.0, REACH_M / max(largest, 1e-12)), rod.penetration
-        if feeding > 0.0 and deepest > max(limit, before):
-            share = min(share, max((limit - before) / (deepest - before), 0.02))
+        share, slips = min(1.0, REACH_M / max(largest, 1e-12)), False
+        if feeding != 0.0:
+            allowed = _share_within(resistance, rod.push * direction, rod.max_push)
+            share, slips = min(share, allowed), allowed < share
+        if feeding != 0.0 or not settled:
+            share = min(share, _share_within(before, deepest, limit))
         for halving in range(MAX_HALVINGS + 1):
             _place(rod, segments, feeding, share)
             rod.penetration = find_contacts(rod, segments, contacts, grid)
             error = rod.penetration - (before + share * (deepest - before))
-            if rod.penetration < SLACK_M or error < 2e-6 or halving == MAX_HALVINGS:
+            foreseen = error < 2e-6 and rod.penetration < max(1.4 * limit, before + 2e-6)
+            if rod.penetration < SLACK_M or foreseen or halving == MAX_HALVINGS:
                 break
             share *= 0.5
         segments[rod.first].length += feeding * share
-        wanted -= feeding * share
+        wanted, fed = 0.0 if slips else wanted - feeding * share, fed + feeding * share
+        rod.push += (1.0 - share) * (resistance * direction - rod.push)
         for i in range(rod.first, len(segments)):
             s = segments[i]
             put(s.moved, add(vec(s.moved), sub(vec(s.end), vec(s.old_end))))
             s.spun += s.turning
             contacts[i, 1].active &= contacts[i, 1].gap < FAR_M
-        done = abs(wanted) < 1e-12 or (feeding == 0.0 and not blocked)
+        done = abs(wanted) < 1e-12 or feeding == 0.0
         if done and share == 1.0 and error < SETTLED_M and largest < 0.5 * REACH_M:
             break
-    return feed - wanted
+    return fed
 
 
 @kernel

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from keyhole.geometry.poses import Floats
 
+TISSUE_HU = -290  # and above
+
 # Knots of (HU, attenuation [1/mm]). The first suppresses soft tissue, as a fluoroscope's processing does.
 PRESETS = {
     "interventional": (
@@ -58,3 +60,11 @@ def occupied_box(mask: NDArray[Any]) -> tuple[slice, ...]:
     flat = mask.any(axis=0)
     spans = [np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), flat.any(axis=1), flat.any(axis=0))]
     return tuple(slice(span[0], span[-1] + 1) if len(span) else slice(0, 0) for span in spans)
+
+
+def trunk_m(volume: Volume, air: float) -> tuple[float, float]:
+    """The most tissue, whose values are above `air`, that lies across and through a typical slice."""
+    stride = np.maximum(np.round(0.006 / volume.spacing), 1).astype(int)
+    body = volume.values[:: stride[2], :: stride[1], :: stride[0]] > air
+    width, depth = (np.median(body.sum(axis=2 - k).max(axis=1)) * stride[k] * volume.spacing[k] for k in (0, 1))
+    return max(float(width), 0.01), max(float(depth), 0.01)
