@@ -16,6 +16,7 @@ from keyhole.fixtures.anatomy import Structure
 from keyhole.fixtures.port import port_rules
 from keyhole.fixtures.registry import fixture_type
 from keyhole.fixtures.rules import Guide, Rule
+from keyhole.fixtures.soft_organ import SoftOrgan
 from keyhole.geometry.poses import Floats
 from keyhole.robots.arm import Arm
 from keyhole.spec.cell_file import VERSION, CellSpec
@@ -34,10 +35,11 @@ class Cell:
         self.rate, self.period_s = spec.rate, 1 / spec.rate
         self.arms: dict[str, Arm] = {}
         self.anatomy: dict[str, Structure] = {}
+        self.tissue: dict[str, SoftOrgan] = {}
         self.rules: dict[str, list[Rule]] = {}
         self._fixtures: dict[str, dict[str, Any]] = {}
         for index, (name, arm_spec) in enumerate(spec.arms.items()):
-            with self._blaming(f"arms.{name}."):
+            with self.blaming(f"arms.{name}."):
                 arm = self.arms[name] = Arm(name, index, arm_spec)
                 self.rules[f"{name}: port"] = list(port_rules(arm))
                 self.rules[f"{name}: itself"] = list(collisions.self_rules(arm))
@@ -48,9 +50,13 @@ class Cell:
         if spec.table is not None:
             self.rules["the table"] = [rule for arm in arms for rule in collisions.table_rules(arm, spec.table)]
         for name, structure_spec in spec.anatomy.items():
-            with self._blaming(f"anatomy.{name}: "):
+            with self.blaming(f"anatomy.{name}: "):
                 structure = self.anatomy[name] = Structure.load(structure_spec)
             self.rules[name] = [structure.wall(arm) for arm in arms]
+        for index, (name, tissue_spec) in enumerate(spec.tissue.items()):
+            with self.blaming(f"tissue.{name}: "):
+                organ = self.tissue[name] = SoftOrgan.load(tissue_spec, index)
+            self.rules[name] = list(organ.walls(arms))
         for name, raw in spec.fixtures.items():
             self.rules[name] = self._fixture_rules(name, raw)
         self._require_one_guide_per_arm()
@@ -86,6 +92,10 @@ class Cell:
         optional = {name for members in sets.values() for name in members}
         return [name for name in self.rules if name not in optional or name in sets[fixture_set or ""]]
 
+    def margin_m(self, structure: str) -> float:
+        """Of rigid anatomy or of protected tissue."""
+        return (self.anatomy.get(structure) or self.tissue[structure]).spec.margin or 0.0
+
     def binds_inside_only(self, fixture: str) -> bool:
         """Whether a fixture lets go of an arm that is outside the patient, or on its way in or out."""
         return fixture in self.spec.fixtures or fixture.endswith(": port")
@@ -103,11 +113,11 @@ class Cell:
         return np.stack([arm.robot.tip_pose(part)[..., :3, 3] for arm, part in parts], axis=-2)
 
     def _fixture_rules(self, name: str, raw: dict[str, Any]) -> list[Rule]:
-        with self._blaming(f"fixtures.{name}.type: "):
+        with self.blaming(f"fixtures.{name}.type: "):
             kind = fixture_type(next((raw[key] for key in raw if key.lower() == "type"), ""))
         fixture = check(kind, raw, self.path, under=f"fixtures.{name}")
         self._fixtures[name] = fixture.model_dump(mode="json", exclude_unset=True)
-        with self._blaming(f"fixtures.{name}: "):
+        with self.blaming(f"fixtures.{name}: "):
             if fixture.arm is not None and fixture.arm not in self.arms:
                 raise InputError(unknown("arm", fixture.arm, self.arms))
             arms = self.arms.values() if fixture.arm is None else [self.arms[fixture.arm]]
@@ -129,7 +139,8 @@ class Cell:
                     )
 
     @contextmanager
-    def _blaming(self, key: str) -> Iterator[None]:
+    def blaming(self, key: str) -> Iterator[None]:
+        """Put the file's name and this key before any InputError."""
         try:
             yield
         except InputError as error:

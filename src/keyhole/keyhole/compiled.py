@@ -40,8 +40,7 @@ def small(function: F) -> F:
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls, on first use, and keep it on disk."""
-    package = function.__module__.split(".")[:2][-1]
-    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder(package))
+    previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder(function.__module__))
     try:
         return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
     finally:
@@ -57,16 +56,26 @@ def load(function: Any, signature: str, what: str) -> Callable[..., Any]:
 
 
 @cache
-def _cache_folder(package: str) -> Path:
+def _cache_folder(module: str) -> Path:
     # numba notices a change only in a kernel's own file, not in what it calls: key on all that it can reach.
-    digest, reached = hashlib.sha256(Path(__file__).read_bytes()), [package]
+    digest, reached = hashlib.sha256(), [module]
     for name in reached:
-        for path in sorted(Path(__file__).with_name(name).rglob("*.py")):
-            source = path.read_text(encoding="utf-8")
-            if re.search(r"keyhole\.(compiled|portable)", source):
-                digest.update(source.encode())
-                reached += sorted(set(re.findall(r"^from keyhole\.(\w+)", source, re.MULTILINE)) - set(reached))
+        source, imports = _source(name)
+        digest.update(source)
+        reached += [other for other in imports if other not in reached]
     return folders.cache("kernels") / digest.hexdigest()[:16]
+
+
+@cache
+def _source(module: str) -> tuple[bytes, list[str]]:
+    """A module's text and what it may import from Keyhole, if it has to do with compiled code."""
+    path = Path(__file__).parents[1].joinpath(*module.split(".")).with_suffix(".py")
+    text = path.read_text(encoding="utf-8") if path.is_file() else ""
+    if not re.search(r"keyhole\.(compiled|portable)|import numba", text):
+        return b"", []
+    found = re.findall(r"^from (keyhole[\w.]*) import ([\w, ]*)", text, re.MULTILINE)
+    names = {name for parent, children in found for name in (parent, *(f"{parent}.{c}" for c in children.split(", ")))}
+    return text.encode(), sorted(names)
 
 
 def record(**fields: Any) -> np.dtype:

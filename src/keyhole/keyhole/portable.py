@@ -1,7 +1,7 @@
 """Formulas that are written once and compile under both numba and Warp.
 
 A formula takes and returns numbers, tuples of numbers and arrays. It may call other formulas, `min`, `max`,
-`abs`, and functions imported by name from `math`. Write a constant as `f32(0.5)`: a bare one would make numba
+`abs`, those of `keyhole.float3`, and those imported by name from `math`. Write a constant as `f32(0.5)`: a bare one would make numba
 compute in double precision. Declare a variable that a loop changes as `f32(0.0)` or `i32(0)`, as Warp needs.
 """
 
@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from keyhole import float3
 from keyhole.compiled import small
 from keyhole.errors import InputError
 
@@ -44,13 +45,20 @@ def warp_device(name: str) -> Any:
 
 
 @cache
+def _vector_functions() -> dict[Any, Any]:
+    return float3.for_warp(warp())
+
+
+@cache
 def on_warp(function: Any) -> Any:
     """A formula as a function that Warp's kernels can call."""
     wp, plain = warp(), function.py_func
     scope = dict(plain.__globals__)
     for name in set(plain.__code__.co_names) & set(scope):
         value = scope[name]
-        if hasattr(value, "py_func"):
+        if getattr(value, "__module__", None) == float3.__name__ and callable(value):
+            scope[name] = _vector_functions()[value]
+        elif hasattr(value, "py_func"):
             scope[name] = on_warp(value)
         elif value is f32 or value is i32:
             scope[name] = wp.float32 if value is f32 else wp.int32

@@ -15,7 +15,7 @@ from keyhole.loop.channel import Channel
 from keyhole.loop.controller import Controller, Status
 from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages
-from keyhole_ros.runtime import DEEP, LATCHED, RELIABLE, Every, Process
+from keyhole_ros.runtime import DEEP, KEPT, LATCHED, RELIABLE, Every, Process
 
 
 class ArmTopics:
@@ -38,7 +38,7 @@ class ArmTopics:
             None if dvrk or controller.cell.spec.lockstep else publisher(ServoWithStop, topics.SERVO_WITH_STOP, DEEP)
         )
         self._status, self._force = (
-            publisher(GuardStatus, topics.STATUS, DEEP),
+            publisher(GuardStatus, topics.STATUS, KEPT),
             publisher(WrenchStamped, topics.FEEDBACK),
         )
         self._state, self._state_due = publisher(OperatingState, topics.GUARDED_STATE, LATCHED), Every(0.5)

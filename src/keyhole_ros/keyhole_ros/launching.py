@@ -23,7 +23,7 @@ from keyhole import folders
 from keyhole.cell import Cell
 from keyhole.loop import graph, isolation, moveit
 from keyhole.loop.plan import Plan, plan
-from keyhole.loop.results import CRASHES
+from keyhole.loop.results import note_crashes
 from keyhole.robots import ros2_control
 from keyhole.spec.cell_file import CellSpec
 from keyhole.spec.reading import check, read_yaml, yaml_text
@@ -47,10 +47,12 @@ COMMON = ("script", "out", "teleop", "record", "console_host", "rviz", "namespac
 SCORING_S, STOPPING_S = "600", "15"  # launch would otherwise kill the recorder five seconds into its report
 
 
-def description(cell: str, *more: str, simulation: bool = False, approach: bool = False) -> LaunchDescription:
+def description(
+    cell: str, *more: str, simulation: bool = False, approach: bool = False, layout: str = "cell"
+) -> LaunchDescription:
     """`cell` is the default cell, under `config/`, and `more` are further arguments.
 
-    A `simulation` refuses real arms. With `approach`, MoveIt brings each arm to its port first.
+    A `simulation` refuses real arms. With `approach`, MoveIt brings each arm to its port first. `layout` is RViz's.
     """
     wanted = {"cell": (str(folders.shipped(f"config/{cell}")), "The cell file.")} | {
         n: ARGUMENTS[n] for n in (*COMMON, *more)
@@ -64,7 +66,7 @@ def description(cell: str, *more: str, simulation: bool = False, approach: bool 
         )
         for name, (default, text) in wanted.items()
     ]
-    return LaunchDescription([*arguments, OpaqueFunction(function=_actions, args=[simulation, approach])])
+    return LaunchDescription([*arguments, OpaqueFunction(function=_actions, args=[simulation, approach, layout])])
 
 
 def _cell(path: Path, hardware: str | None) -> Cell:
@@ -79,7 +81,7 @@ def _cell(path: Path, hardware: str | None) -> Cell:
     return Cell(check(CellSpec, raw, path), path)
 
 
-def _actions(context: LaunchContext, simulation: bool, approach: bool) -> list[Any]:
+def _actions(context: LaunchContext, simulation: bool, approach: bool, layout: str) -> list[Any]:
     given = context.launch_configurations
     cell = _cell(Path(given["cell"]), given.get("hardware"))
     options: dict[str, Any] = {key: Path(given[key]) if given[key] else None for key in ("script", "out")}
@@ -115,8 +117,8 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool) -> list[A
     if "hardware" in given:
         actions += _ros2_control(run, common)
     if given["rviz"] == "true":
-        layout = ["-d", str(folders.shipped("rviz/cell.rviz"))]
-        actions.append(Node(package="rviz2", executable="rviz2", arguments=layout, parameters=[clock], **common))
+        shown = ["-d", str(folders.shipped(f"rviz/{layout}.rviz"))]
+        actions.append(Node(package="rviz2", executable="rviz2", arguments=shown, parameters=[clock], **common))
     return actions
 
 
@@ -125,8 +127,7 @@ def _on_exit(out: Path, who: str, event: Any, context: LaunchContext) -> Shutdow
     if context.is_shutdown:
         return None
     if event.returncode:
-        with (out / CRASHES).open("a", encoding="utf-8") as file:
-            print(f"{who} died, with status {event.returncode}", file=file)
+        note_crashes(out, [f"{who} died, with status {event.returncode}"])
     return Shutdown(reason=f"{who} ended")
 
 

@@ -25,6 +25,7 @@ from keyhole_ros import messages
 RELIABLE = QoSProfile(depth=10)
 DEEP = QoSProfile(depth=200)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+KEPT = QoSProfile(depth=200, durability=DurabilityPolicy.TRANSIENT_LOCAL)  # for a recorder that connects late
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 ANY = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)  # as a subscription, matches every publisher
 SERVICES_S = 0.05

@@ -10,7 +10,8 @@ from keyhole.geometry.poses import Floats
 from keyhole.robots.stopping import StopPlan
 
 LEAD_S = 0.024  # of commands are kept in hand: the controller may be this late
-MAX_CLOCK_SKEW = 0.01
+MAX_CLOCK_SKEW = 0.04  # a simulated robot on a busy machine runs some percent slow, and commands would pile up
+SKEW_GAIN_PER_S, SKEW_LAG_S = 2.0, 0.2
 SILENCE_S = 0.1
 SMOOTHING_S = 0.022
 
@@ -51,8 +52,8 @@ class Follower:
         points = self._points
         self._silent_s += dt
         # The two clocks differ a little, so the path is played a little faster or slower to keep the lead.
-        self._spare += min(1.0, dt) * ((len(points) - self._lead) * self._period_s - self._spare)
-        rate = 1.0 + max(-MAX_CLOCK_SKEW, min(0.3 * self._spare, MAX_CLOCK_SKEW))
+        self._spare += min(1.0, dt / SKEW_LAG_S) * ((len(points) - self._lead) * self._period_s - self._spare)
+        rate = 1.0 + max(-MAX_CLOCK_SKEW, min(SKEW_GAIN_PER_S * self._spare, MAX_CLOCK_SKEW))
         self._phase += rate * dt / self._period_s
         while self._phase >= 1:
             self._phase -= 1

@@ -48,7 +48,8 @@ class MujocoArm:
         self._index = np.array([self.model.joint(name).qposadr[0] for name in chain.names])
         self._lead_s = velocity_feedforward * arm.robot.per_joint("damping") / arm.robot.per_joint("stiffness")
         self._setpoint = self._in_transit = self.position = arm.start.copy()
-        self.velocity = np.zeros(len(arm.start))
+        self.velocity, self._loaded = np.zeros(len(arm.start)), False
+        self._holder = self.data.body(arm.robot.bodies[arm.robot.shaft_index].link)
 
     def _with_servo(self, arm: Arm, moving: list[str]) -> Any:
         robot, spec = arm.robot, model_spec(arm)
@@ -69,6 +70,13 @@ class MujocoArm:
                 mimic.data[:5] = (frame["offset"], frame["multiplier"], 0, 0, 0)
                 mimic.solref, mimic.solimp = (2 * spec.option.timestep, 1), STIFF_CONSTRAINT
         return spec
+
+    def load(self, force_n: Floats, torque_n_m: Floats) -> None:
+        fx, fy, fz = force_n.tolist()
+        if fx or fy or fz or self._loaded:
+            (x, y, z), (tx, ty, tz) = self._holder.xipos.tolist(), torque_n_m.tolist()
+            self._holder.xfrc_applied = (fx, fy, fz, tx - y * fz + z * fy, ty - z * fx + x * fz, tz - x * fy + y * fx)
+            self._loaded = bool(fx or fy or fz)
 
     def step(self, command: Floats) -> None:
         goal, self._in_transit = self._in_transit, command.copy()

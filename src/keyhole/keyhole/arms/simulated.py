@@ -17,6 +17,9 @@ class SimulatedArm(Protocol):
     def step(self, command: Floats) -> None:
         """Take a position command, and advance by one control period."""
 
+    def load(self, force_n: Floats, torque_n_m: Floats) -> None:
+        """Bear this on the instrument from now on. Both are in world, and the torque is about its origin."""
+
 
 class IdealArm:
     def __init__(self, arm: Arm, period_s: float) -> None:
@@ -24,6 +27,9 @@ class IdealArm:
 
     def step(self, command: Floats) -> None:
         self.position, self.velocity = command.copy(), (command - self.position) / self._period_s
+
+    def load(self, force_n: Floats, torque_n_m: Floats) -> None:
+        pass
 
 
 def simulate(arm: Arm, period_s: float) -> SimulatedArm:

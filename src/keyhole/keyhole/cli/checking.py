@@ -2,6 +2,8 @@
 
 import math
 from argparse import Namespace
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array, csgraph
@@ -56,6 +58,12 @@ def _structure(structure: Structure) -> str:
     return ", ".join([*notes, f"margin {spec.margin * 1e3:g} mm"] + ["moving"] * bool(spec.moving))
 
 
+def _body(body: Any) -> str:
+    sizes = " × ".join(f"{x * 1e3:.2g}" for x in body.lattice.sizes_m)
+    text = f"{body.volume_m3 * 1e6:.3g} mL in {len(body.lattice.cells):,} cells of {sizes} mm, {body.fixed.sum()} nodes fixed"
+    return text + ", held up by nothing" * (body.spec.shape == "loaded" and not body.stresses_pa.any())
+
+
 def check(options: Namespace) -> Result:
     cell = Cell.load(options.cell)
     if cell.arms:
@@ -64,6 +72,9 @@ def check(options: Namespace) -> Result:
         Script.load(cell.spec.script, list(cell.arms))
     found = {f"arm {name}": _arm(arm) for name, arm in cell.arms.items()}
     found |= {f"anatomy {name}": _structure(structure) for name, structure in cell.anatomy.items()}
+    if cell.tissue:
+        bodies = import_module("keyhole.tissue.tissue").make_bodies(cell)
+        found |= {f"tissue {name}": _body(body) for name, body in zip(cell.tissue, bodies, strict=True)}
     found |= {f"fixture {name}": str(raw["type"]) for name, raw in cell.as_dict()["fixtures"].items()}
     found |= {f"set {name}": ", ".join(members) or "nothing" for name, members in cell.spec.sets.items()}
     warnings = []

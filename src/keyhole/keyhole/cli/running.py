@@ -9,7 +9,7 @@ from keyhole.cli.output import Result, say
 from keyhole.errors import InputError
 from keyhole.loop import demo, graph, isolation, offline, starter, topics
 from keyhole.loop.plan import Plan, plan
-from keyhole.loop.results import BAG
+from keyhole.loop.results import BAG, note_crashes
 
 
 def _cell(options: Namespace) -> Cell:
@@ -35,7 +35,8 @@ def _simulation(options: Namespace, teleop: bool = False) -> Plan:
 def run(options: Namespace) -> Result:
     planned = _simulation(options)
     cell, steps = planned.cell, offline.step_count(planned.cell, planned.duration_s or 0)
-    episode = offline.run(cell, offline.scripted(cell, planned.script, steps), steps)
+    operator = offline.scripted(cell, planned.script, steps) if cell.arms else None
+    episode = offline.run(cell, operator, steps) if operator else offline.run_tissue(cell, steps)
     from keyhole.cli.scoring import conclude
 
     return conclude(cell, episode, planned.out)
@@ -76,6 +77,7 @@ def _score_graph(cell: Cell, out: Path, problems: list[str]) -> Result:
     from keyhole.cli.scoring import conclude, read_episode
     from keyhole.episodes.bag_reading import Bag
 
+    note_crashes(out, problems)
     try:
         episode = read_episode(Bag(out / BAG), cell, same_anatomy=True)
     except InputError as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 from keyhole.cell import Cell
 from keyhole.cli.output import Result, aligned, say
-from keyhole.episodes import report
+from keyhole.episodes import report, tissue_results
 from keyhole.episodes.bag_reading import Bag
 from keyhole.episodes.bag_writing import anatomy_hashes
 from keyhole.episodes.from_bag import episode_from_bag
@@ -19,7 +19,10 @@ from keyhole.loop.results import CRASHES, new_folder
 
 def _result(data: dict[str, Any], summaries: dict[str, dict[str, Any]], out: Path) -> Result:
     failures = [f"  {run} {failure}".replace("   ", "  ") for run, s in summaries.items() for failure in s["failures"]]
-    lines = [aligned(report.scorecard(summaries)), *failures, f"Report: {out / 'report.html'}"]
+    lines = [aligned(report.scorecard(summaries))] * any(s["arms"] for s in summaries.values())
+    for summary in (s for s in summaries.values() if "tissue" in s):
+        lines += [aligned(tissue_results.rows(summary)), *tissue_results.story(summary)]
+    lines += [*failures, f"Report: {out / 'report.html'}"]
     return Result(data | {"out": str(out)}, "\n".join(lines), not failures)
 
 
@@ -47,7 +50,7 @@ def _compare_anatomy(bag: Bag, cell: Cell, same_anatomy: bool) -> None:
     then = json.loads(bag.provenance.get("anatomy_sha256", "{}"))
     for name, now in anatomy_hashes(cell.spec).items():
         if then.get(name, now) != now:
-            changed = f"{cell.spec.anatomy[name].file}: is not the file that {name} was recorded with"
+            changed = f"{(cell.spec.anatomy.get(name) or cell.spec.tissue[name]).file}: is not the file that {name} was recorded with"
             if same_anatomy:
                 raise InputError(f"{changed}; give --cell to use it all the same")
             say(changed)
@@ -71,7 +74,7 @@ def replay(options: Namespace) -> Result:
 def score(options: Namespace) -> Result:
     bags = [Bag(path) for path in options.bags]
     cells = [Cell.load(options.cell) if options.cell else stored_cell(bag) for bag in bags]
-    if not all(cell.arms for cell in cells):
+    if not all(cell.arms or cell.tissue for cell in cells):
         raise InputError(f"{options.cell}: arms: there is no arm to score")
     episodes = [read_episode(bag, cell, options.cell is None) for bag, cell in zip(bags, cells, strict=True)]
     out = new_folder(options.out, records=False)

@@ -24,6 +24,19 @@ def place(node: Any, pose: Floats) -> None:
     node.position, node.wxyz = pose[:3, 3], (w, x, y, z)
 
 
+def draw(server: viser.ViserServer, shape: drawing.Drawing) -> None:
+    """It replaces an earlier one of the same name."""
+    name = f"/{'' if shape.frame == WORLD else shape.frame + '/'}{shape.group} {shape.name}"
+    colour, opacity = _rgb(shape.rgba), None if shape.rgba[3] == 1 else shape.rgba[3]
+    if shape.faces is None:
+        segments = np.stack([shape.points[:-1], shape.points[1:]], axis=1)
+        server.scene.add_line_segments(name, segments, colour, thickness=0.001)
+    else:
+        server.scene.add_mesh_simple(
+            name, shape.points, shape.faces, color=colour, opacity=opacity, side="double", cast_shadow=False
+        )
+
+
 def draw_cell(server: viser.ViserServer, cell: Cell) -> dict[str, Any]:
     """Returns each structure's frame, by name."""
     scene = server.scene
@@ -31,19 +44,7 @@ def draw_cell(server: viser.ViserServer, cell: Cell) -> dict[str, Any]:
     for name, frame in frames.items():
         place(frame, cell.anatomy[name].pose)
     for shape in drawing.drawings(cell):
-        name, colour = (
-            f"/{'' if shape.frame == WORLD else shape.frame + '/'}{shape.group} {shape.name}",
-            _rgb(shape.rgba),
-        )
-        if shape.faces is None:
-            scene.add_line_segments(
-                name, np.stack([shape.points[:-1], shape.points[1:]], axis=1), colour, thickness=0.001
-            )
-        else:
-            opacity = None if shape.rgba[3] == 1 else shape.rgba[3]
-            scene.add_mesh_simple(
-                name, shape.points, shape.faces, color=colour, opacity=opacity, side="double", cast_shadow=False
-            )
+        draw(server, shape)
     centre = cell.tips(cell.start).mean(axis=0)
     server.initial_camera.look_at, server.initial_camera.position = centre, centre + np.array([0.0, -0.2, 0.07])
     server.initial_camera.near = 0.005

@@ -55,7 +55,7 @@ class Bag:
         except Exception as error:  # the decoder raises whatever it meets in damaged bytes
             raise InputError(f"{self.path}: a {kind} on {topic} cannot be decoded: {error!r}") from None
 
-    def batches(self, wanted: Callable[[str, str], bool]) -> Iterator[Batch]:
+    def batches(self, wanted: Callable[[str, str], bool], size: int = BATCH) -> Iterator[Batch]:
         """The messages of each topic whose name and type are `wanted`, in order."""
         pending: dict[str, tuple[list[int], list[bytes]]] = defaultdict(lambda: ([], []))
         for file in self.files:
@@ -64,7 +64,7 @@ class Bag:
                 times_ns, messages = pending[topic]
                 times_ns.append(time_ns)
                 messages.append(data)
-                if len(messages) == BATCH:
+                if len(messages) == size:
                     yield topic, *pending.pop(topic)
         for topic, (times_ns, messages) in pending.items():
             yield topic, times_ns, messages

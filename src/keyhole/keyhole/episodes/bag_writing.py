@@ -38,7 +38,7 @@ class Topic:
 
 def anatomy_hashes(spec: CellSpec) -> dict[str, str]:
     hashes = {}
-    for name, structure in spec.anatomy.items():
+    for name, structure in (*spec.anatomy.items(), *spec.tissue.items()):
         if structure.file is not None:
             with structure.file.open("rb") as file:
                 hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()

@@ -11,9 +11,11 @@ from keyhole.cell import Cell
 from keyhole.episodes.bag_reading import Bag
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats, pose_from_quaternion
+from keyhole.geometry.shapes import Mesh
 from keyhole.guard.result import STATES
 from keyhole.loop import topics
 from keyhole.loop.episode import Episode, Track, resampled
+from keyhole.loop.tissue_log import Reading, TissueLog
 from keyhole.robots.arm import Arm
 from keyhole.robots.description import prefixed
 
@@ -149,8 +151,33 @@ def episode_from_bag(bag: Bag, cell: Cell) -> Episode:
         episode.poses[name] = np.array([t_s for t_s, _ in placed[name]]), np.array([pose for _, pose in placed[name]])
     if timings:
         episode.step_s, episode.latency_s = map(np.concatenate, zip(*timings, strict=True))
-    episode.shift(-min(track.t_s[0] for track in episode.tracks.values()))
+    episode.tissue = _tissue_log(bag, cell) if cell.tissue else None
+    firsts_s = [track.t_s[0] for track in episode.tracks.values()]
+    episode.shift(-min(firsts_s or [episode.tissue.readings[0].t_s if episode.tissue else 0.0]))
     return episode
+
+
+def _tissue_log(bag: Bag, cell: Cell) -> TissueLog:
+    log, last = TissueLog(), {}
+    surfaces = {"/" + topics.tissue_surface(name): name for name in cell.tissue}
+    for topic, _, messages in bag.batches(lambda t, _: t.endswith((topics.TISSUE_STATE, *surfaces)), size=100):
+        if not topic.endswith(topics.TISSUE_STATE):
+            last[next(name for suffix, name in surfaces.items() if topic.endswith(suffix))] = topic, messages[-1]
+            continue
+        for m in (bag.decode(topic, data) for data in messages):
+            events = list(zip(m.event_times.tolist(), m.event_kinds, m.event_texts, strict=True))
+            log.readings.append(
+                Reading(seconds(m.header.stamp), m.forces, m.clearances, m.holding, m.pieces, m.least_volumes, events)
+            )
+    sizes = {(len(reading.pieces), len(reading.holding)) for reading in log.readings}
+    if last.keys() != cell.tissue.keys() or sizes != {(len(cell.tissue), len(cell.arms))}:
+        raise InputError(f"{bag.path}: holds no recording of this cell's tissue: {', '.join(cell.tissue)}")
+    for name in cell.tissue:
+        surface = bag.decode(*last[name])
+        log.surfaces[name] = Mesh(
+            surface.vertices.reshape(-1, 3).astype(float), surface.faces.reshape(-1, 3).astype(int)
+        )
+    return log
 
 
 def _note_events(episode: Episode, statuses: list[Any], before: list[tuple[float, ...]]) -> None:

@@ -22,13 +22,13 @@ ORGANS = ("#d9a294", "#b8c98a", "#a9b8e0", "#e5c77e", "#c9a6d6")
 CHART_POINTS = 3000
 
 
-def _uri(figure: Figure) -> str:
+def uri(figure: Figure) -> str:
     data = io.BytesIO()
     figure.savefig(data, format="png", dpi=150)
     return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()
 
 
-def _chart(x_label: str, y_label: str) -> tuple[Figure, Any]:
+def chart(x_label: str, y_label: str) -> tuple[Figure, Any]:
     figure = Figure((9, 2.7))
     axes = figure.add_axes((0.075, 0.17, 0.915, 0.7))
     axes.spines[["top", "right"]].set_visible(False)
@@ -37,10 +37,10 @@ def _chart(x_label: str, y_label: str) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def _finish(figure: Figure, axes: Any) -> str:
+def finish(figure: Figure, axes: Any) -> str:
     handles, labels = axes.get_legend_handles_labels()
     axes.legend(handles[:12], labels[:12], loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False, fontsize=9)
-    return _uri(figure)
+    return uri(figure)
 
 
 def _thinned(t_s: Floats, values: Floats) -> tuple[Floats, Floats]:
@@ -54,7 +54,7 @@ def _thinned(t_s: Floats, values: Floats) -> tuple[Floats, Floats]:
 
 
 def clearance_chart(curves: dict[str, Curve], unguarded: Sequence[Curve] = (), close_up: bool = False) -> str:
-    figure, axes = _chart("time (s)", "beyond the margin (mm)" if close_up else "clearance (mm)")
+    figure, axes = chart("time (s)", "beyond the margin (mm)" if close_up else "clearance (mm)")
     for k, (label, curve) in enumerate(curves.items()):
         values = curve.value_m - close_up * curve.margin_m
         axes.plot(*_thinned(curve.t_s, values), color=SERIES[k % len(SERIES)], linewidth=1.4, label=label, zorder=3)
@@ -65,7 +65,7 @@ def clearance_chart(curves: dict[str, Curve], unguarded: Sequence[Curve] = (), c
     if close_up:
         axes.axhline(-0.3, color=UNGUARDED, linestyle=":", linewidth=1, label="fails below")
         axes.set_ylim(-0.5, 1.5)
-    return _finish(figure, axes)
+    return finish(figure, axes)
 
 
 def error_chart(
@@ -74,17 +74,17 @@ def error_chart(
     x_label: str = "time (s)",
     tolerances_m: Iterable[float] = (),
 ) -> str:
-    figure, axes = _chart(x_label, y_label)
+    figure, axes = chart(x_label, y_label)
     for k, (label, (t_s, error_m)) in enumerate(errors.items()):
         axes.plot(*_thinned(t_s, error_m), color=SERIES[k % len(SERIES)], linewidth=1.2, label=label)
     for k, tolerance_m in enumerate(tolerances_m):
         axes.axhline(tolerance_m * 1e3, color=LIMIT, linestyle="--", linewidth=1, label=None if k else "tolerance")
     axes.set_ylim(bottom=0)
-    return _finish(figure, axes)
+    return finish(figure, axes)
 
 
 def timing_chart(episode: Episode, period_s: float) -> str:
-    figure, axes = _chart("microseconds", "steps")
+    figure, axes = chart("microseconds", "steps")
     series = {"guard step": episode.step_s, "joint state in to command out": episode.latency_s}
     for colour, (label, seconds) in zip(SERIES, series.items(), strict=False):
         if len(seconds):
@@ -93,14 +93,16 @@ def timing_chart(episode: Episode, period_s: float) -> str:
     axes.axvline(period_s * 1e6, color=LIMIT, linestyle="--", linewidth=1, label="control period")
     axes.set(xscale="log", yscale="log")
     axes.xaxis.set_major_formatter("{x:g}")
-    return _finish(figure, axes)
+    return finish(figure, axes)
 
 
 def _draw_cell(axes: Any, cell: Cell, extra: Sequence[Floats]) -> None:
     """The anatomy, ports and other fixtures, in millimetres, framed to hold `extra` too."""
     points, triangles, colours = [*extra], [], []
-    for k, structure in enumerate(cell.anatomy.values()):
-        mesh = structure.shape.surface.coarsened(max(1500, 7000 // len(cell.anatomy))).placed(structure.pose)
+    shapes = [(structure.shape.surface, structure.pose) for structure in cell.anatomy.values()]
+    shapes += [(organ.surface, np.eye(4)) for organ in cell.tissue.values()]
+    for k, (surface, placed) in enumerate(shapes):
+        mesh = surface.coarsened(max(1500, 7000 // len(shapes))).placed(placed)
         points.append(mesh.bounds)
         triangles.append(mesh.vertices[mesh.faces] * 1e3)
         colours += [ORGANS[k % len(ORGANS)]] * len(mesh.faces)
@@ -167,7 +169,7 @@ def paths_picture(cell: Cell, episode: Episode, score: Score) -> str:
                 continue
             for tip in tips[len(tips) // 8 :: max(1, len(tips) // 4)]:
                 axes.plot(*np.array([arm.port.xyz, tip]).T * 1e3, color=INK, alpha=0.25, linewidth=2, zorder=3)
-    return _uri(figure)
+    return uri(figure)
 
 
 def cell_picture(cell: Cell) -> str:
@@ -191,4 +193,4 @@ def cell_picture(cell: Cell) -> str:
                 linewidth=2.5,
                 zorder=4,
             )
-    return _uri(figure)
+    return uri(figure)

@@ -51,7 +51,7 @@ def replay(bag: Bag, cell: Cell) -> tuple[Cell, Episode]:
     kept = [[s for s, inside in zip(each, inserted, strict=False) if inside] for each in statuses.values()]
     rows = np.stack([np.concatenate([s.requests for s in each]).reshape(-1, REQUEST_WIDTH) for each in kept], axis=1)
     t_s = rows[:, 0, 0] - rows[0, 0, 0]
-    steps = offline.step_count(cell, t_s[-1] + cell.period_s / 2)
+    steps = offline.step_count(cell, t_s[-1] + cell.period_s)
     row_at = np.searchsorted(t_s, (np.arange(steps) + 0.01) * cell.period_s) - 1
     events: dict[int, list[Any]] = {}
     for before, status in zip([None, *kept[0]], kept[0], strict=False):

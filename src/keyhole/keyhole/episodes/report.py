@@ -11,7 +11,7 @@ import numpy as np
 import polars
 
 from keyhole.cell import Cell
-from keyhole.episodes import pictures
+from keyhole.episodes import pictures, tissue_results
 from keyhole.episodes.score import ArmScore, Score, score
 from keyhole.guard.result import STATES
 from keyhole.loop.episode import Episode, Track
@@ -66,6 +66,8 @@ def write_results(cell: Cell, episode: Episode, out: Path, problems: Sequence[st
     (out / "traces").mkdir(exist_ok=True)
     for name, arm in cell.arms.items():
         _write_trace(out / "traces" / f"{name}.csv", arm, episode.tracks[name], result.arms[name])
+    if episode.tissue is not None:
+        tissue_results.write_surfaces(episode.tissue, out / "tissue")
     (out / "score.json").write_text(json.dumps(result.summary, indent=2) + "\n", encoding="utf-8")
     path = pictures.paths_picture(cell, episode, result)
     (out / "path.png").write_bytes(base64.b64decode(path.partition(",")[2]))
@@ -100,7 +102,8 @@ def _report(cell: Cell, episode: Episode, result: Score, path: str) -> str:
     unguarded = [c for r in result.arms.values() for c in r.unguarded.values() if c.value_m.min() < c.margin_m]
     ports = {name: arm.port.tolerance for name, arm in cell.arms.items() if arm.port}
     path_note = "Red is where an unguarded shaft would be in the anatomy. The ring is the port."
-    sections: list[Section] = [("Path", path_note, [path])]
+    sections: list[Section] = tissue_results.sections(cell, episode, result.summary)
+    sections += [("Path", path_note, [path])] * bool(cell.arms)
     if curves:
         charts = [pictures.clearance_chart(nearest, unguarded), pictures.clearance_chart(nearest, close_up=True)]
         sections.append(
@@ -122,8 +125,8 @@ def _report(cell: Cell, episode: Episode, result: Score, path: str) -> str:
     arms = ", ".join(f"{name} ({arm.spec.robot}, {arm.spec.backend})" for name, arm in cell.arms.items())
     return page(
         "Passed" if passed else "Failed",
-        f"{cell.path.name}: {arms}, {result.summary['duration']:.1f} s at {cell.rate:g} Hz",
-        scorecard({"": result.summary}),
+        f"{cell.path.name}: {arms or 'tissue alone'}, {result.summary['duration']:.1f} s at {cell.rate:g} Hz",
+        scorecard({"": result.summary}) if cell.arms else tissue_results.rows(result.summary),
         sections,
         tone="good" if passed else "bad",
         problems=result.summary["failures"],

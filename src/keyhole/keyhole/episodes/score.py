@@ -14,9 +14,11 @@ from keyhole.episodes import exact
 from keyhole.fixtures import port
 from keyhole.fixtures.rules import Apart, Cone, Custom, Rule, Wall
 from keyhole.geometry.poses import Floats
+from keyhole.geometry.refining import volume_m3
 from keyhole.geometry.shapes import Capsule, Plane
 from keyhole.guard.records import FOLLOWING
 from keyhole.loop.episode import Episode, Track, resampled
+from keyhole.loop.tissue_log import TissueLog
 from keyhole.robots.arm import Arm
 
 VERSION = 1
@@ -68,18 +70,48 @@ def score(cell: Cell, episode: Episode, whole: bool = True) -> Score:
         failures += _port_failures(arm, track, arms[name].port_error_m)
     for name, rules in cell.rules.items():
         failures += _measure_fixture(cell, episode, name, rules, arms, whole)
+    soft = _tissue_summary(cell, episode.tissue) if episode.tissue else {}
+    failures += [f"at {e['t']:.2f} s {e['text']}" for e in soft.get("events", ()) if e["kind"] == "diverged"]
+    times_s = [float(np.ptp(track.t_s)) for track in episode.tracks.values()]
     summary = {
         "version": VERSION,
         "passed": not failures,
         "failures": failures,
-        "duration": max(float(np.ptp(track.t_s)) for track in episode.tracks.values()),
+        "duration": max(times_s) if times_s else _tissue_times(episode.tissue or TissueLog()).max(initial=0.0),
         "arms": {name: _summary(episode.tracks[name], result) for name, result in arms.items()},
         "step_time": _percentiles(episode.step_s),
         "latency": _percentiles(episode.latency_s),
         "slack_steps": episode.slack_steps,
         "rejected_steps": episode.rejected_steps,
     }
-    return Score(summary, arms)
+    return Score(summary | soft, arms)
+
+
+def _tissue_times(log: TissueLog) -> Floats:
+    return np.array([reading.t_s for reading in log.readings]) - log.began_s
+
+
+def _tissue_summary(cell: Cell, log: TissueLog) -> dict[str, Any]:
+    least, last = np.min([reading.least_volumes for reading in log.readings], axis=0), log.readings[-1]
+    bodies = {
+        name: {"pieces": int(last.pieces[b]), "volume": volume_m3(log.surfaces[name]), "least_cell_volume": least[b]}
+        for b, name in enumerate(cell.tissue)
+    }
+    events = [
+        {"t": round(t_s - log.began_s, 6), "kind": kind, "text": text}
+        for reading in log.readings
+        for t_s, kind, text in reading.events
+    ]
+    return {"tissue": bodies, "events": events}
+
+
+def _soft_clearance(cell: Cell, log: TissueLog, arm: Arm, name: str, in_force_s: Floats) -> Curve | None:
+    """As the simulator measured it, from the measured joints to the live surface."""
+    t_s, column = _tissue_times(log), arm.index * len(cell.tissue) + list(cell.tissue).index(name)
+    values = np.array([reading.clearances[column] for reading in log.readings])
+    after = in_force_s[np.minimum(np.searchsorted(in_force_s, t_s - 1e-6), len(in_force_s) - 1)]
+    kept = (np.abs(after - t_s) < 5 * cell.period_s) & np.isfinite(values)
+    return Curve(t_s[kept], values[kept], cell.margin_m(name)) if kept.any() else None
 
 
 def at_start(cell: Cell) -> dict[str, Any]:
@@ -125,7 +157,11 @@ def _measure_fixture(
             steps = steps[track.in_port()[steps]]
         if not own or not len(steps):
             continue
-        if name in cell.anatomy:
+        if name in cell.tissue and episode.tissue is not None:
+            if (soft := _soft_clearance(cell, episode.tissue, arm, name, track.t_s[steps])) is None:
+                continue
+            result.clearances[name], t_s, gaps_m = soft, soft.t_s, soft.value_m - soft.margin_m
+        elif name in cell.anatomy:
             wall = cell.anatomy[name].wall(arm)
             poses = partial(resampled, *episode.poses[name]) if name in episode.poses else lambda _: None
             curve = result.clearances[name] = _clearance(arm, track, steps, wall, poses, whole)

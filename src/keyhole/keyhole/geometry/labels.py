@@ -59,8 +59,7 @@ def is_volume(path: Path) -> bool:
     return path.name.lower().endswith((".nii", ".nii.gz", ".nrrd"))
 
 
-def load_voxels(path: Path, labels: Sequence[int | str] | None, units: str | None) -> Voxels:
-    """The union of `labels`, by number or name. A volume with only one label needs none."""
+def read_volume(path: Path) -> _Volume:
     require_file(path, MAX_BYTES)
     try:
         volume = _read_nrrd(path) if path.suffix.lower() == ".nrrd" else _read_nifti(path)
@@ -73,7 +72,13 @@ def load_voxels(path: Path, labels: Sequence[int | str] | None, units: str | Non
         raise InputError(f"{path}: its voxel spacing or orientation is zero or non-finite")
     if volume.layers.dtype.kind == "f" and not np.isfinite(volume.layers).all():
         raise InputError(f"{path}: a voxel is non-finite")
-    mask = _select(path, volume, labels)
+    return volume
+
+
+def load_voxels(path: Path, labels: Sequence[int | str] | None, units: str | None) -> Voxels:
+    """The union of `labels`, by number or name. A volume with only one label needs none."""
+    volume = read_volume(path)
+    affine, mask = volume.affine, select_labels(path, volume, labels)
     units = units or volume.units
     check_size(path, float((np.linalg.norm(affine[:3, :3], axis=0) * mask.shape).max()), units)
     spans = [np.flatnonzero(mask.any(axis=others))[[0, -1]] for others in ((1, 2), (0, 2), (0, 1))]
@@ -85,11 +90,11 @@ def load_voxels(path: Path, labels: Sequence[int | str] | None, units: str | Non
     )
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lower())
 
 
-def _select(path: Path, volume: _Volume, labels: Sequence[int | str] | None) -> NDArray[np.bool_]:
+def select_labels(path: Path, volume: _Volume, labels: Sequence[int | str] | None) -> NDArray[np.bool_]:
     def present() -> str:
         values = [f"{value:g}" for value in np.unique(volume.layers) if value != 0]
         return ", ".join(values[:60]) + (", …" if len(values) > 60 else "") or "none"
@@ -111,8 +116,8 @@ def _select(path: Path, volume: _Volume, labels: Sequence[int | str] | None) -> 
 
 
 def _places(path: Path, volume: _Volume, label: int | str) -> list[tuple[int, int]]:
-    if isinstance(label, str) and _plain(label) in volume.names:
-        return volume.names[_plain(label)]
+    if isinstance(label, str) and plain_name(label) in volume.names:
+        return volume.names[plain_name(label)]
     if isinstance(label, str) and not label.strip().isdecimal():
         raise InputError(f"{path}: {unknown('label', label, volume.names)}")
     value = int(label)
@@ -141,7 +146,7 @@ def _read_nifti(path: Path) -> _Volume:
     for extension in image.header.extensions:  # TotalSegmentator's table of names
         table = extension.content.decode(errors="replace")
         for key, name in re.findall(r'<Label [^>]*?Key="(\d+)"[^>]*>(?:<!\[CDATA\[)?([^<\]]+)', table):
-            names.setdefault(_plain(name), []).append((0, int(key)))
+            names.setdefault(plain_name(name), []).append((0, int(key)))
     layers = np.asanyarray(image.dataobj).reshape(image.shape[:3], order="A")[None]
     units = "m" if image.header.get_xyzt_units()[0] == "meter" else "mm"
     return _Volume(layers, np.diag([-1, -1, 1, 1]) @ image.affine, units, names)
@@ -175,7 +180,7 @@ def _read_nrrd(path: Path) -> _Volume:
             # Before Slicer 4.11 each segment had a layer of its own, with the value 1.
             layer = header.get(f"Segment{segment[1]}_Layer", segment[1] if data.ndim == 4 else 0)
             value = header.get(f"Segment{segment[1]}_LabelValue", 1)
-            names.setdefault(_plain(name), []).append((int(layer), int(value)))
+            names.setdefault(plain_name(name), []).append((int(layer), int(value)))
     layers = data[None] if data.ndim == 3 else np.moveaxis(data, int(np.argmin(spatial)), 0)
     units = header.get("space units", ["mm"])[0]
     return _Volume(layers, np.diag(_TO_LPS[space]) @ affine, units if units in METRES_PER_UNIT else "mm", names)

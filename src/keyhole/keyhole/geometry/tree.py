@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from keyhole.compiled import Array, inner, kernel, reader_of, record, small
 from keyhole.geometry.poses import Floats
 from keyhole.geometry.segments import toward_point, toward_triangle
-from keyhole.geometry.vectors import ZERO, Vec, along, dot, norm, put, row, sub, vec
+from keyhole.geometry.vectors import ZERO, Vec, along, between, dot, norm, put, put_row, row, sub, unit, vec
 
 LEAF_SIZE = 4
 # Nodes are in depth-first order: a node's first child follows it, and `after` skips its subtree.
@@ -23,13 +23,22 @@ class Tree:
     """Triangles, shape (n, 3, 3), reordered under their tree."""
 
     def __init__(self, vertices: Floats, faces: NDArray[np.int64]) -> None:
-        self.triangles = vertices[faces]
+        self.triangles, self.order = vertices[faces], np.arange(len(faces))
         nodes = np.zeros(len(faces) + 1, NODE)
-        self.nodes = nodes[: _build(self.triangles, nodes)].copy()
+        self.nodes = nodes[: _build(self.triangles, self.order, nodes)].copy()
 
     @property
     def addresses(self) -> tuple[int, int]:
         return self.nodes.ctypes.data, self.triangles.ctypes.data
+
+    def refit(
+        self, vertices: Floats, faces: Array, velocities: Floats, per_s: float, share: float
+    ) -> tuple[float, float]:
+        """Follow new vertices. `faces` are in the tree's `order`, as are `velocities`, which take `share` of the change.
+
+        Returns the farthest that a vertex has moved, and the highest speed.
+        """
+        return _refit(vertices, faces, self.triangles, self.nodes, velocities, per_s, share)
 
     def nearest(self, a: ArrayLike, b: ArrayLike) -> tuple[float, Floats, Floats]:
         """The distance from the segment `ab` to the triangles, and the nearest point on each of the two."""
@@ -42,7 +51,7 @@ class Tree:
 
 
 @kernel
-def _build(triangles: Array, nodes: Array) -> int:
+def _build(triangles: Array, order: Array, nodes: Array) -> int:
     centres = (triangles[:, 0] + triangles[:, 1] + triangles[:, 2]) / 3
     pending = np.empty((128, 2), np.int64)
     pending[0, 0], pending[0, 1] = 0, len(triangles)
@@ -58,13 +67,41 @@ def _build(triangles: Array, nodes: Array) -> int:
             node.count = end - first
             continue
         middle = (first + end) // 2
-        _partition(triangles, centres, first, end - 1, middle, axis)
+        _partition(triangles, order, centres, first, end - 1, middle, axis)
         pending[depth, 0], pending[depth, 1] = middle, end
         pending[depth + 1, 0], pending[depth + 1, 1] = first, middle
         depth += 2
     for i in range(count - 1, -1, -1):
         nodes[i].after = i + 1 if nodes[i].count else nodes[nodes[i + 1].after].after
     return count
+
+
+@kernel
+def _refit(
+    vertices: Array, faces: Array, triangles: Array, nodes: Array, velocities: Array, per_s: float, share: float
+) -> tuple[float, float]:
+    farthest = fastest = 0.0
+    for t in range(len(faces)):
+        total = ZERO
+        for k in range(3):
+            now = row(vertices, faces[t, k])
+            step = sub(now, (triangles[t, k, 0], triangles[t, k, 1], triangles[t, k, 2]))
+            triangles[t, k, 0], triangles[t, k, 1], triangles[t, k, 2] = now
+            total, farthest = along(total, step, per_s / 3), max(farthest, dot(step, step))
+        velocity = between(row(velocities, t), total, share)
+        put_row(velocities, t, velocity)
+        fastest = max(fastest, dot(velocity, velocity))
+    for i in range(len(nodes) - 1, -1, -1):
+        node = nodes[i]
+        if node.count:
+            _bound(triangles, node.first, node.first + node.count, node)
+            continue
+        one, other = nodes[i + 1], nodes[nodes[i + 1].after]
+        direction, apart = unit(sub(vec(other.centre), vec(one.centre)))
+        low, high = min(-one.radius, apart - other.radius), max(one.radius, apart + other.radius)
+        put(node.centre, along(vec(one.centre), direction, 0.5 * (low + high)))
+        node.radius = 0.5 * (high - low)
+    return math.sqrt(farthest), math.sqrt(fastest)
 
 
 @inner
@@ -88,7 +125,7 @@ def _bound(triangles: Array, first: int, end: int, node: Array) -> int:
 
 
 @inner
-def _partition(triangles: Array, centres: Array, left: int, right: int, middle: int, axis: int) -> None:
+def _partition(triangles: Array, order: Array, centres: Array, left: int, right: int, middle: int, axis: int) -> None:
     """Quickselect, moving the triangles themselves so that deeper levels read memory in order."""
     seed = 1
     while left < right:
@@ -100,6 +137,7 @@ def _partition(triangles: Array, centres: Array, left: int, right: int, middle: 
             while centres[j, axis] > pivot:
                 j -= 1
             if i <= j:
+                order[i], order[j] = order[j], order[i]
                 for c in range(3):
                     centres[i, c], centres[j, c] = centres[j, c], centres[i, c]
                     for k in range(3):

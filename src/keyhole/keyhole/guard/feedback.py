@@ -39,7 +39,7 @@ def sense(layout: Layout) -> list[Feedback]:
     for values in out:
         pair, gap_m, warning, port_m, tracking_m = values[:_POINT].tolist()
         name = layout.pair_names[int(pair)] if pair >= 0 else ""
-        margin_m = layout.cell.anatomy[name].spec.margin if name else 0.0
+        margin_m = layout.cell.margin_m(name) if name else 0.0
         point, normal, force = values[_POINT:_NORMAL], values[_NORMAL:_FORCE], values[_FORCE:]
         readings.append(Feedback(name, gap_m + margin_m, margin_m, point, normal, warning, force, port_m, tracking_m))
     return readings

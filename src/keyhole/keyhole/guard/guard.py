@@ -17,6 +17,7 @@ from keyhole.guard import cycle, records
 from keyhole.guard.arguments import PerArm, copy_per_arm, numbers
 from keyhole.guard.custom import CustomWall
 from keyhole.guard.cycle import AT_REST, CHECK, COMMIT, PREPARE, RESET, RETRY, SOLVE, WHOLE_STEP
+from keyhole.guard.deforming import DeformingWall
 from keyhole.guard.feedback import Feedback, sense
 from keyhole.guard.layout import Layout
 from keyhole.guard.moving import MovingWall
@@ -59,6 +60,7 @@ class Guard:
         self._shapes, self._every_arm = (self._measured.shape, self._tips.shape), (1 << self._arms) - 1
         self._has_jaws = any(arm.robot.has_jaw for arm in cell.arms.values())
         self._moving = {name: MovingWall(self._layout, name) for name, s in cell.anatomy.items() if s.spec.moving}
+        self._soft = {name: DeformingWall(self._layout, name) for name in cell.tissue if cell.rules[name]}
         self._customs: dict[Custom, CustomWall] = {}
         self._started = self._enabling = self._plain = False
         self._code, self._stop_reason, self._steps_before = AT_REST, "", 0
@@ -247,8 +249,27 @@ class Guard:
         elif np.abs(pose[:3, :3] @ pose[:3, :3].T - np.eye(3)).max() > 1e-5:
             raise InputError(f"pose of {name}: its upper left 3 × 3 must be a rotation")
         else:
-            now_s = (self._steps_before + int(self._core["steps"])) * self.cell.period_s
-            self._moving[name].update(pose, velocity, spin, now_s, max(age_s, 0.0))
+            self._moving[name].update(pose, velocity, spin, self._now_s, max(age_s, 0.0))
+
+    def deform(self, name: str, vertices: ArrayLike, faces: ArrayLike | None = None, *, age_s: float = 0.0) -> None:
+        """Give the surface of protected `tissue`, in world, at least every 50 ms. `faces` default to the last ones."""
+        if name not in self._soft:
+            raise InputError(unknown("protected tissue", name, self._soft))
+        wall, points = self._soft[name], np.ascontiguousarray(vertices, dtype=np.float64)
+        corners = wall.faces if faces is None else np.asarray(faces, dtype=np.int64)
+        same = len(points) == wall.count and np.array_equal(corners, wall.faces)
+        given = faces is not None and corners.shape[1:] == (3,) and len(corners) > 0
+        named = same or (given and 0 <= corners.min() <= corners.max() < len(points))
+        if points.shape[1:] != (3,) or not named:
+            raise InputError(f"surface of {name}: needs vertices of shape (n, 3), and faces that name them")
+        if math.isfinite(points.sum() + age_s):
+            wall.update(points, None if same else corners, self._now_s - age_s, max(age_s, 0.0))
+        else:
+            self.stop(f"the surface of {name} is not finite")
+
+    @property
+    def _now_s(self) -> float:
+        return (self._steps_before + int(self._core["steps"])) * self.cell.period_s
 
     def select(self, fixture_set: str) -> None:
         """Switch to one of the cell's `sets`. A wall that the arm is already in lets it out, but no deeper."""

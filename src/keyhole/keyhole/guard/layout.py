@@ -19,11 +19,7 @@ from keyhole.robots import urdf
 from keyhole.robots.arm import Arm
 from keyhole.robots.kinematics import new_poses
 
-# An arm on a servo is never quite on its command. This is added to its margins before any is measured.
-SERVO_ALLOWANCE_M = 0.00025
-DVRK_ALLOWANCE_M = 0.0006  # its commands come late or not at all, and its joints lag unequally
 FRICTION_ERROR_M = 0.00008  # of a port's tolerance; most of the rest is the budget for accelerating
-STREAMED_RAD_PER_S2 = 2.0  # a Franka's driver smooths a reversal of this to within the jerk that it uses
 PLANE_RADIUS_M = 2.0
 WHOLE, BASE, END = (0.0, 1.0), (0.0, 0.0), (1.0, 1.0)
 
@@ -101,15 +97,15 @@ class Layout:
             "reaction_s": 0.15 if arm.ideal else 0.5,
             "delay_s": 0.02 if self.cell.spec.lockstep else 0.1,
             "real": not arm.spec.simulated,
-            "allowance": allowance_m(arm),
+            "allowance": arm.servo.allowance_m,
             "load_rows": 0 if arm.ideal else 3,
             "port_budget": 1.0,
             "min_manipulability": robot.sheet.min_manipulability * (len(robot.joint_names) >= 6),
         }
         if arm.port is not None and not (arm.ideal or robot.sheet.remote_centre):
             tightest_m = float(port.allowed_offset_m(arm, port.max_tilt_rad(arm)))
-            share = 0.45 if arm.spec.backend == "franka" else 0.7  # its driver's smoothing takes some too
-            fields |= {"load_rows": records.LOAD_ROWS, "port_budget": share * max(tightest_m - FRICTION_ERROR_M, 3e-5)}
+            budget_m = arm.servo.port_share * max(tightest_m - FRICTION_ERROR_M, 3e-5)
+            fields |= {"load_rows": records.LOAD_ROWS, "port_budget": budget_m}
         if arm.port is not None:
             fields |= {
                 "port_axis": port.axis(arm),
@@ -140,12 +136,12 @@ class Layout:
             sine_cosine = np.array([math.sin(rule.half_angle_rad), math.cos(rule.half_angle_rad), 0])
             wall = self._add_wall(name, _wall(Plane(rule.axis, sine_cosine), np.eye(4)))
             # The shaft's two ends each have their error, and the cone sees the difference.
-            self._add_pair(name, records.CONE, shaft, WHOLE, 2 * allowance_m(arm), wall=wall, other=shaft)
+            self._add_pair(name, records.CONE, shaft, WHOLE, 2 * arm.servo.allowance_m, wall=wall, other=shaft)
         elif isinstance(rule, Apart):
             other_arm = self.arms[rule.other_arm]
             mine, theirs = bodies[rule.body], other_arm.robot.bodies[rule.other_body]
             margin_m = rule.margin_m + mine.capsule.radius + theirs.capsule.radius
-            margin_m += allowance_m(arm) + allowance_m(other_arm)
+            margin_m += arm.servo.allowance_m + other_arm.servo.allowance_m
             spans = [(WHOLE, WHOLE)]
             if mine is arm.robot.shaft and theirs is other_arm.robot.shaft:
                 # Parallel shafts have no one nearest place, so each end gets a row as well.
@@ -167,7 +163,7 @@ class Layout:
     def _add_wall_pairs(self, name: str, rule: Wall, parts: list[tuple[int, tuple[float, float], float]]) -> None:
         shape, wall = rule.shape, self._add_wall(name, _wall(rule.shape, rule.pose))
         kind = {Mesh: records.MESH, Field: records.FIELD, Plane: records.PLANE, Capsule: records.CAPSULE}[type(shape)]
-        margin_m = rule.margin_m + allowance_m(self.arms[rule.arm])
+        margin_m = rule.margin_m + self.arms[rule.arm].servo.allowance_m
         if rule.inside and not (isinstance(shape, Capsule) and rule.part in ("tip", "shaft_end")):
             raise ValueError(f"{name}: only a tip or a shaft's end can be kept inside, and only in a capsule")
         if isinstance(shape, Capsule):
@@ -178,7 +174,9 @@ class Layout:
                 self._add_pair(name, kind, body, part, margin_m + radius_m, wall=wall)
 
     def _add_wall(self, name: str, wall: Record) -> int:
-        wall["moving"] = name in self.cell.anatomy and self.cell.anatomy[name].spec.moving is not None
+        wall["moving"] = name in self.cell.tissue or bool(
+            name in self.cell.anatomy and self.cell.anatomy[name].spec.moving
+        )
         self._walls.append(wall)
         self.wall_names.append(name)
         return len(self._walls) - 1
@@ -191,15 +189,11 @@ class Layout:
         if solid:
             margin_m = max(margin_m, 0.0005)  # a point needs some distance from a surface to have a normal
         fields = {"kind": kind, "body": body, "span": span, "margin": margin_m, "other": -1, "solid": solid}
-        fields["anatomy"] = name in self.cell.anatomy
+        fields["anatomy"] = name in self.cell.anatomy or name in self.cell.tissue
         for key, value in (fields | more).items():
             pair[key] = value
         self._pairs.append(pair)
         self.pair_names.append(name)
-
-
-def allowance_m(arm: Arm) -> float:
-    return 0.0 if arm.ideal else DVRK_ALLOWANCE_M if arm.spec.backend == "dvrk" else SERVO_ALLOWANCE_M
 
 
 def _limit_joints(joints: Record, arm: Arm, dt: float) -> None:
@@ -207,9 +201,7 @@ def _limit_joints(joints: Record, arm: Arm, dt: float) -> None:
     acceleration = np.minimum(robot.per_joint("acceleration"), limits.joint_acceleration or math.inf)
     jerk = np.minimum(robot.per_joint("jerk"), limits.joint_jerk or math.inf)
     if not arm.ideal:
-        acceleration = np.minimum(acceleration, robot.per_joint("servo_acceleration"))
-    if arm.spec.backend == "franka":
-        acceleration = np.minimum(acceleration, STREAMED_RAD_PER_S2)
+        acceleration = np.minimum(acceleration, robot.per_joint("servo_acceleration")).clip(max=arm.servo.acceleration)
     # With these shares the stop can begin at any step, and the trim has room, within the true limits.
     joints["acceleration"] = np.minimum(0.95 * acceleration, 0.65 * jerk * dt)
     joints["acceleration_step"] = 0.92 * jerk * dt

@@ -43,11 +43,12 @@ BRAKE = record(q=VARIABLES, v=VARIABLES, bend=VARIABLES, drop=float, end_s=float
 # x(s) = x + velocity s + curvature s². `travel` bounds that motion up to the horizon.
 CAPSULE_BODY = record(arm=INDEX, frame=INDEX, ends=(2, 3), sweep=(6, 3), committed=(2, 3), travel=float, moved=float)
 
-# `axes` and `origin` map world into the wall's own frame, where `origin` lands on `centre`.
+# `axes` and `origin` map world into the wall's own frame, where `origin` lands on `centre`. A deforming
+# wall has the address of its triangles' `velocities`.
 WALL = record(
     axes=(3, 3), origin=3, centre=3, radius=float, geometry=(2, 3), nodes=int, triangles=int, grid=GRID,
     moving=bool, active=bool, velocity=3, spin=3, speed=float, shift=float, age_s=float, pierced=bool,
-    reported_pierced=bool,
+    reported_pierced=bool, velocities=int,
 )  # fmt: skip
 
 # A span of a body against a wall or another body. The distances are between axes, so `margin` includes
@@ -127,4 +128,4 @@ CORE = record(
     bodies=(CAPSULE_BODY, MAX_ARMS * (MAX_BODIES + 1)), contacts=(CONTACT, MAX_CONTACTS), qp=QP,
 )  # fmt: skip
 
-core_at, wall_at, pair_at, waypoint_at = map(reader_of, (CORE, WALL, PAIR, WAYPOINT))
+core_at, wall_at, pair_at, waypoint_at, motion_at = map(reader_of, (CORE, WALL, PAIR, WAYPOINT, record(velocity=3)))

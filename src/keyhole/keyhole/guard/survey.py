@@ -7,7 +7,7 @@ from keyhole.geometry.vectors import Vec, add, between, cross, dot, rotate, row,
 from keyhole.geometry.vectors import put as put_vec
 from keyhole.guard.near_field import find_near_field
 from keyhole.guard.near_mesh import find_near_mesh
-from keyhole.guard.records import BODY, CONE, FIELD, MAX_CONTACTS, MESH, TOLERANCE_M, pair_at, wall_at
+from keyhole.guard.records import BODY, CONE, FIELD, MAX_CONTACTS, MESH, TOLERANCE_M, motion_at, pair_at, wall_at
 from keyhole.guard.sweep import Probe, Sweep, examine, fit, into_wall, of_body, still, top_speed, velocity_of
 
 BAND_M = 0.0003  # places this far beyond the margin get a row too
@@ -36,7 +36,7 @@ def _pad(core: Record, pair: Record) -> float:
 
 
 @inner
-def _contact(core: Record, pair: Record, mine: Sweep, other: Sweep, found: Probe) -> None:
+def _contact(core: Record, pair: Record, mine: Sweep, other: Sweep, found: Probe, triangle: int) -> None:
     """The vector-field inequality of one place: approach no faster than its gap per horizon."""
     distance, _, s, u, v, normal = found
     body, wall, horizon_s = core.bodies[pair.body], wall_at(core.walls, pair.wall), core.horizon_s
@@ -50,7 +50,10 @@ def _contact(core: Record, pair: Record, mine: Sweep, other: Sweep, found: Probe
     oncoming = 0.0
     if wall.moving:
         lever = sub(between(row(body.sweep, 0), row(body.sweep, 1), u), vec(wall.origin))
-        oncoming = max(0.0, dot(normal, add(vec(wall.velocity), cross(vec(wall.spin), lever))))
+        velocity = add(vec(wall.velocity), cross(vec(wall.spin), lever))
+        oncoming = max(
+            0.0, dot(normal, vec(motion_at(wall.velocities, triangle).velocity) if wall.velocities else velocity)
+        )
         gap -= MOVING_STANDOFF_M + core.arms[body.arm].delay_s * oncoming
         horizon_s += core.arms[body.arm].reaction_s * (gap > 0.0)
     # Measured error keeps the arm from coming closer, but pushes it nowhere, so that rest stays feasible.
@@ -82,9 +85,11 @@ def _measure(core: Record, pair: Record, wall: Record, reach: float) -> None:
     if pair.kind in (MESH, FIELD):
         for k in range(core.near_count):
             near = core.near[k]
-            _contact(core, pair, mine, other, (near.distance, 0.0, near.s, near.u, 0.0, vec(near.normal)))
+            _contact(
+                core, pair, mine, other, (near.distance, 0.0, near.s, near.u, 0.0, vec(near.normal)), near.triangle
+            )
     elif found[0] < reach:
-        _contact(core, pair, mine, other, found)
+        _contact(core, pair, mine, other, found, -1)
 
 
 @inner

@@ -1,5 +1,6 @@
 """Every decision of the fixture controller node, without ROS. Times are seconds on the controller's clock."""
 
+import contextlib
 import inspect
 import math
 import time
@@ -54,6 +55,7 @@ class Controller:
         self.to_robots: list[tuple[str, str]] = []  # state commands for the node to send
         self._lockstep = cell.spec.lockstep
         self._unseen = {name for name, structure in cell.anatomy.items() if structure.spec.moving}
+        self._surfaces_s = {name: -math.inf for name in cell.tissue if cell.rules[name]}
         self._enable_until_s, self._homing_until_s = math.inf if self._lockstep else -math.inf, -math.inf
         self._releasing, self._refusal = False, ""
         self._asked_s = self._moved_s = self._looked_s = -math.inf
@@ -64,7 +66,21 @@ class Controller:
         channels = self.channels.items()
         arms = [f"joint states of {name}" for name, c in channels if not self.now_s - c.measured_s <= STALE_S]
         jaws = [f"the jaw's state of {name}" for name, c in channels if not c.jaw_seen]
-        return arms + jaws + [f"the pose of {name}" for name in sorted(self._unseen)]
+        surfaces = [f"the surface of {name}" for name, at_s in self._surfaces_s.items() if at_s == -math.inf]
+        return arms + jaws + [f"the pose of {name}" for name in sorted(self._unseen)] + surfaces
+
+    @property
+    def surfaces_s(self) -> float:
+        """When the oldest surface of protected tissue held."""
+        return min(self._surfaces_s.values(), default=math.inf)
+
+    def on_surface(self, name: str, vertices: Floats, faces: Floats, stamp_s: float) -> None:
+        next_s = self.now_s + self.cell.period_s * self.commanding
+        # One that fits no known faces is a missing one, and the wall goes stale.
+        with contextlib.suppress(InputError):
+            if len(faces) or self._surfaces_s[name] > -math.inf:
+                self.guard.deform(name, vertices, faces if len(faces) else None, age_s=next_s - stamp_s)
+                self._surfaces_s[name] = stamp_s
 
     def on_joints(self, arm: str, names: Sequence[str], positions: Sequence[float] | Floats, at_s: float) -> None:
         channel = self.channels[arm]

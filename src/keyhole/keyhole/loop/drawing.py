@@ -62,6 +62,11 @@ def _inflated(mesh: Mesh, by_m: float) -> Floats:
     return mesh.vertices + outward * by_m * normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-30)
 
 
+def soft_drawing(cell: Cell, name: str, surface: Mesh) -> Drawing:
+    mesh = surface.coarsened(MAX_FACES // 2)
+    return Drawing(f"tissue {name}", name, WORLD, mesh.vertices, mesh.faces, (*cell.tissue[name].colour, 1.0))
+
+
 def drawings(cell: Cell) -> Iterator[Drawing]:
     budget = max(1000, MAX_FACES // max(1, len(cell.anatomy)))
     for k, (name, structure) in enumerate(cell.anatomy.items()):

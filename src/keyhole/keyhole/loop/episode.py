@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyhole.geometry.poses import Floats
+from keyhole.loop.tissue_log import TissueLog
 
 
 def resampled(t_s: Floats, values: Floats, at_s: Floats) -> Floats:
@@ -44,9 +45,12 @@ class Episode:
     latency_s: Floats = field(default_factory=lambda: np.empty(0))
     slack_steps: int = 0
     rejected_steps: int = 0
+    tissue: TissueLog | None = None
 
     def shift(self, by_s: float) -> None:
         for track in self.tracks.values():
             track.t_s, track.request_t_s = (track.t_s + by_s).round(9), (track.request_t_s + by_s).round(9)
+        if self.tissue is not None:
+            self.tissue.began_s -= by_s
         self.poses = {name: (t_s + by_s, poses) for name, (t_s, poses) in self.poses.items()}
         self.sets, self.faults = ([(t_s + by_s, text) for t_s, text in events] for events in (self.sets, self.faults))

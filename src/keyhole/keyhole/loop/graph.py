@@ -21,11 +21,13 @@ class Node:
 
 def nodes(run: Plan, console_host: str = "127.0.0.1", record: bool = True) -> list[Node]:
     spec, common, scripted = run.cell.spec, {"cell": str(run.cell_path)}, run.duration_s is not None
-    graph = [Node("controller", common | {"enable": run.enable})]
-    if any(arm.simulated for arm in spec.arms.values()) or any(
-        s.moving and s.moving.breathing for s in spec.anatomy.values()
-    ):
-        graph.append(Node("simulator", common | {"scripted": scripted, "recorded": record}))
+    graph = [Node("controller", common | {"enable": run.enable})] * bool(spec.arms)
+    breathing = any(s.moving and s.moving.breathing for s in spec.anatomy.values())
+    if breathing or spec.tissue or any(arm.simulated for arm in spec.arms.values()):
+        timing = {"scripted": scripted} if spec.arms else {"duration": float(run.duration_s or 0)}
+        graph.append(Node("simulator", common | timing | {"recorded": record}))
+    if any(camera.simulated for camera in spec.cameras.values()):
+        graph.append(Node("camera", common))
     for name, arm in spec.arms.items():
         if arm.backend in ("franka", "ros2_control"):
             graph.append(Node(arm.backend, common | {"arm": name}))
@@ -36,9 +38,9 @@ def nodes(run: Plan, console_host: str = "127.0.0.1", record: bool = True) -> li
     if run.rehearse:
         graph.append(Node("dvrk_simulator", common | {"homed": run.enable}))
     graph += [Node("recorder", common | {"out": str(run.out.absolute())})] * record + [Node("scene", common)]
-    if run.teleop:
+    if run.teleop and spec.arms:
         graph += [Node("console", common | {"host": console_host}), Node("handheld", common)]
-    if run.duration_s is not None:
+    if run.duration_s is not None and spec.arms:
         source = {"script": str(run.script_path.absolute())} if run.script_path else {}
         graph.append(Node("script", common | source | {"duration": float(run.duration_s)}))
     return graph

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from keyhole.arms.simulated import simulate
 from keyhole.cell import Cell
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats
 from keyhole.guard import Guard, Step
 from keyhole.guard.result import STATES
 from keyhole.loop.episode import Episode, Track
+from keyhole.loop.tissue_log import TissueLog
+from keyhole.loop.world import Plant, World
 from keyhole.spec.script import Script
 
 MAX_STEPS = 10_000_000
@@ -73,32 +74,49 @@ def scripted(cell: Cell, script: Script | None, steps: int) -> Operator:
     return only_tips if given[:, 0].all() and not given[:, 1:].any() else every_column
 
 
+def run_tissue(cell: Cell, steps: int) -> Episode:
+    """A cell without arms."""
+    plant, log = Plant(cell), TissueLog()
+    episode = Episode({}, tissue=log)
+    try:
+        for k in range(steps):
+            _measure(plant, k, log)
+            plant.step_tissue()
+    except KeyboardInterrupt:
+        episode.faults.append((k * cell.period_s, "the run was interrupted"))
+    _measure(plant, None, log)
+    return episode
+
+
+def _measure(plant: Plant, step: int | None, log: TissueLog | None) -> None:
+    """`step` is None at the end."""
+    if log is not None and (step or 0) % plant.reading_steps == 0:
+        log.readings.append(plant.reading())
+        log.surfaces = plant.surfaces() if step is None else {}
+
+
 def run(cell: Cell, operator: Operator, steps: int) -> Episode:
     """Run for `steps` periods, or until Ctrl-C. Each track has the start, then a row after every step."""
     require_simulated(cell)
-    guard, arms = Guard(cell), list(cell.arms.values())
-    plants = [simulate(arm, cell.period_s) for arm in arms]
+    world, arms = World(cell), list(cell.arms.values())
+    guard, breathing = world.guard, world.breathing
     t_s = cell.period_s * np.arange(steps + 1)
     joints = [np.tile(arm.start, (steps + 1, 1)) for arm in arms]
     targets, states = np.full((steps + 1, len(arms), 3), math.nan), np.ones((steps + 1, len(arms)), np.int8)
-    breathing = {name: s for name, s in cell.anatomy.items() if s.spec.moving and s.spec.moving.breathing}
     for name in (name for name, s in cell.anatomy.items() if s.spec.moving and name not in breathing):
         raise InputError(f"{cell.path}: anatomy.{name}.moving: its pose comes from ROS; use `keyhole sim`")
-    episode, q, done = Episode({}, step_s=np.zeros(steps)), cell.start, 0
+    episode, done = Episode({}, step_s=np.zeros(steps), tissue=TissueLog() if cell.tissue else None), 0
     last_states: tuple[str, ...] = ()
     try:
         for k in range(steps):
-            for name, structure in breathing.items():
-                pose, velocity = structure.breathing_at(t_s[k])
-                guard.move(name, pose, velocity=velocity, spin=np.zeros(3))
+            world.sense()
+            _measure(world.plant, k, episode.tissue)
             began = time.perf_counter()
-            step, tips = operator(k, guard, q)
+            step, tips = operator(k, guard, world.q)
             episode.step_s[k] = time.perf_counter() - began
-            for a, (plant, part) in enumerate(zip(plants, cell.joint_slices, strict=True)):
-                plant.step(
-                    np.concatenate((step.q[part], step.jaws[a : a + 1])) if arms[a].robot.has_jaw else step.q[part]
-                )
-                joints[a][k + 1], q[part] = plant.position, plant.position[: part.stop - part.start]
+            world.act(step)
+            for rows, plant in zip(joints, world.plant.arms, strict=True):
+                rows[k + 1] = plant.position
             targets[k + 1] = tips
             if (now := step.states) != last_states:
                 states[k + 1 :], last_states = [STATES.index(state) for state in now], now
@@ -111,6 +129,7 @@ def run(cell: Cell, operator: Operator, steps: int) -> Episode:
         pass
     except KeyboardInterrupt:
         episode.faults.append((t_s[done], "the run was interrupted"))
+    _measure(world.plant, None, episode.tissue)
     t_s, episode.step_s = t_s[: done + 1], episode.step_s[:done]
     for arm, rows in zip(arms, joints, strict=True):
         episode.tracks[arm.name] = Track(

@@ -9,6 +9,7 @@ from keyhole.errors import InputError
 from keyhole.guard import Guard
 from keyhole.loop import offline
 from keyhole.loop.results import new_folder
+from keyhole.loop.world import Plant
 from keyhole.spec.reading import yaml_text
 from keyhole.spec.script import SETTLE_S, Script
 
@@ -67,7 +68,12 @@ def plan(
         duration_s = loaded.duration_s + SETTLE_S
     if duration_s is not None:
         offline.step_count(cell, duration_s)
-    Guard(cell)  # the compiled code is built once here, not in every node
+    # The compiled code is built once here, not in every node, and an organ that cannot be meshed is refused.
+    if cell.arms or not cell.tissue:
+        Guard(cell)
+    if cell.tissue:
+        (plant := Plant(cell)).step_tissue()
+        plant.reading()
     run = Plan(cell, new_folder(out), path, loaded, duration_s, teleop, enable, rehearse)
     # The nodes read what was checked here, whatever happens to the user's file meanwhile.
     run.cell_path.write_text(yaml_text(cell.as_dict()), encoding="utf-8")

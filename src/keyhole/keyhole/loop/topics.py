@@ -21,6 +21,7 @@ SELECT_FIXTURES, SCRIPT_TIME = "select_fixtures", "script/time"
 RECORD, RECORDING = "record", "recording"  # ask for a clip; whether one is being made
 REQUEST_WIDTH = 9  # in a status, for each step: its time, the tip, a quaternion and the jaw
 MARKERS, LIVE_MARKERS = "markers", "live_markers"
+TISSUE_STATE, TISSUE_MARKERS, MEASURED_CF = "tissue/state", "tissue/markers", "measured_cf"
 
 
 def joint_layout(frame: str, names: Sequence[str]) -> list[int]:
@@ -35,6 +36,15 @@ def joint_layout(frame: str, names: Sequence[str]) -> list[int]:
 def recorded_pose(structure: str) -> str:
     """Where the controller repeats each pose that it takes of a moving structure, in world."""
     return f"anatomy/{structure}/guarded_pose"
+
+
+def tissue_surface(body: str) -> str:
+    return f"tissue/{body}/surface"
+
+
+def tissue_wall(body: str) -> str:
+    """Where the controller gets a protected body's surface."""
+    return f"tissue/{body}/wall"
 
 
 def simulated_pose(structure: str) -> str:

@@ -1,5 +1,8 @@
 """One arm of a cell: its robot, port, limits and start."""
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from keyhole.errors import InputError
@@ -14,12 +17,28 @@ MAX_START_PORT_ERROR_M = 0.005
 DOWN = np.array([0.0, 0.0, -1.0])
 
 
+class Servo(NamedTuple):
+    """How closely a backend follows its commands."""
+
+    allowance_m: float = 0.00025  # added to its margins before any error is measured
+    port_share: float = 0.7  # of a port's tolerance, which accelerating may use up
+    acceleration: float = math.inf  # rad/s²
+
+
+SERVOS = {
+    "ideal": Servo(allowance_m=0.0),
+    "dvrk": Servo(allowance_m=0.0006),  # its commands come late or not at all, and its joints lag unequally
+    # Its driver's smoothing takes some of the port, and brings a reversal of this within the jerk that it uses.
+    "franka": Servo(port_share=0.45, acceleration=2.0),
+}
+
+
 class Arm:
     """Raises InputError with the key at fault first, such as `start: …`."""
 
     def __init__(self, name: str, index: int, spec: ArmSpec) -> None:
         self.name, self.index, self.spec = name, index, spec
-        self.ideal = spec.backend == "ideal"
+        self.ideal, self.servo = spec.backend == "ideal", SERVOS.get(spec.backend, Servo())
         self.tip_speed_m_per_s = spec.limits.tip_speed or (0.1 if spec.simulated else 0.05)
         self.base = pose(spec.base.xyz, spec.base.rpy) if spec.base else np.eye(4)
         try:

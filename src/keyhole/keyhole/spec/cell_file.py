@@ -49,11 +49,14 @@ class ToolSpec(Section):
     offset: tuple[Offset, Offset] = (0.0, 0.0)
     centre_of_mass: Point | None = None
     jaw_opening: Annotated[Number, Field(gt=0, le=2)] = 1.0
+    cuts: bool = False
 
     @model_validator(mode="after")
     def _jaws_fit(self) -> Self:
         if (self.jaw_length or 0) > self.length / 2:
             raise ValueError("jaw_length must be at most half of length")
+        if self.cuts and self.jaw_length is None:
+            raise ValueError("a tool that cuts needs its jaw_length")
         return self
 
 
@@ -309,11 +312,13 @@ class CellSpec(Section):
             for name in group:
                 if folded.count(name.lower()) > 1:
                     raise ValueError(f"the name {name!r} is used twice")
-        for name, arm in [(n, m.arm) for n, m in self.masters.items()] + [
-            (n, c.arm) for n, c in self.cameras.items() if c.arm
-        ]:
+        uses = [(f"{name}.arm", part.arm) for name, part in (*self.masters.items(), *self.cameras.items()) if part.arm]
+        uses += [
+            (f"tissue.{name}.protect_from", arm) for name, t in self.tissue.items() for arm in t.protect_from or ()
+        ]
+        for key, arm in uses:
             if arm not in self.arms:
-                raise ValueError(f"{name}.arm: {unknown('arm', arm, self.arms)}")
+                raise ValueError(f"{key}: {unknown('arm', arm, self.arms)}")
         for set_name, members in self.sets.items():
             for member in members:
                 if member not in names:

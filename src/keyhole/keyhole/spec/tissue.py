@@ -38,12 +38,15 @@ class TissueSpec(Section):
     fixed: Annotated[list[RegionSpec], Field(max_length=64)] = []
     shape: Annotated[Literal["loaded", "unloaded"], AnyCase] = "loaded"
     margin: Margin | None = None
+    protect_from: Annotated[list[str], Field(min_length=1, max_length=16)] | None = None
     colour: Annotated[Colour, Field(min_length=3, max_length=3)] | None = None
 
     @model_validator(mode="after")
     def _one_shape(self) -> Self:
         if self.one_of("file", "phantom") == "phantom" and self.units is not None:
             raise ValueError("units does not apply to a phantom")
+        if self.protect_from and self.margin is None:
+            raise ValueError("protect_from needs a margin")
         return self
 
 

@@ -15,8 +15,9 @@ from std_msgs.msg import Bool
 
 from keyhole.cell import Cell
 from keyhole.console import access, panel, view
+from keyhole.geometry.shapes import Mesh
 from keyhole.loop import drawing, topics
-from keyhole_ros import messages, runtime
+from keyhole_ros import messages, runtime, tissue_topics
 from keyhole_ros.operating import Operating
 from keyhole_ros.runtime import LATCHED, NEWEST, RELIABLE, Every, Process
 
@@ -51,6 +52,8 @@ class ConsoleNode(Process):
         self.listen(Bool, topics.RECORDING, lambda message: setattr(self._controls, "recording", message.data), LATCHED)
         for name in (name for name, structure in cell.anatomy.items() if structure.spec.moving):
             self.listen(PoseStamped, topics.recorded_pose(name), partial(self._on_pose, name), NEWEST)
+        self._cell, self._unshown = cell, dict[str, Mesh]()
+        tissue_topics.watch_surfaces(self, cell, self._unshown.__setitem__)
         for title, topic in IMAGES.items():
             self.listen(Image, topic, partial(self._on_image, title, Every(0.1)), NEWEST)
         print(f"Console: {address}", file=sys.stderr, flush=True)
@@ -93,6 +96,8 @@ class ConsoleNode(Process):
             self.wait(0)
             now_s, tabs = time.monotonic(), self._server.get_clients()
             viewing, telling, plotting = (bool(tabs) and due(now_s) for due in (view_due, panel_due, plots_due))
+            while viewing and self._unshown:
+                view.draw(self._server, drawing.soft_drawing(self._cell, *self._unshown.popitem()))
             for name, operating in self._arms.items():
                 if not tabs or (operating.handle.target is not None and operating.handle.holder not in tabs):
                     operating.handle.drop()

@@ -2,16 +2,19 @@
 
 import math
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from keyhole_msgs.msg import Surface
 from keyhole_msgs.srv import SelectFixtures
 from sensor_msgs.msg import JointState
 
 from keyhole.cell import Cell
 from keyhole.loop import topics
 from keyhole.loop.controller import Controller, Status
-from keyhole_ros import messages, runtime
+from keyhole.loop.world import READING_S
+from keyhole_ros import messages, runtime, tissue_topics
 from keyhole_ros.anatomy_poses import AnatomyPoses
 from keyhole_ros.arm_topics import ArmTopics
 from keyhole_ros.runtime import ANY, RELIABLE, Every, Process, wall_ns
@@ -33,6 +36,9 @@ class ControllerNode(Process):
         self._controller, self._lockstep = Controller(cell), cell.spec.lockstep
         self._arms = [ArmTopics(self, self._controller, channel) for channel in self._controller.channels.values()]
         self._poses = AnatomyPoses(self, self._controller)
+        for name in (name for name in cell.tissue if cell.rules[name]):
+            self.listen(Surface, topics.tissue_wall(name), partial(self._on_surface, name), RELIABLE)
+        self._deferred: Callable[[], None] | None = None
         on_joints, qos = (self._on_simulated_joints, RELIABLE) if self._lockstep else (self._on_joints, ANY)
         for name in cell.arms:  # last, so that a step sees every target that came with its joint states
             self.listen(
@@ -60,6 +66,12 @@ class ControllerNode(Process):
         self._report()
         return response
 
+    def _on_surface(self, name: str, message: Surface) -> None:
+        self._controller.on_surface(name, *tissue_topics.arrays(message), messages.seconds(message))
+        deferred, self._deferred = self._deferred, None
+        if deferred is not None:
+            deferred()
+
     def _on_joints(self, arm: str, read: messages.JointReader, data: bytes, _: Any) -> None:
         stamp_ns, names, positions = read(data)
         spec = self._controller.cell.spec.arms[arm]
@@ -73,6 +85,9 @@ class ControllerNode(Process):
             return  # not this simulation's next instant: a real robot's, perhaps
         controller.on_joints(arm, names, positions, stamp_ns * 1e-9)
         self._stamps_ns[arm], self._heard_s = stamp_ns, time.monotonic()
+        if stamp_ns * 1e-9 - controller.surfaces_s > max(2 * READING_S, controller.cell.period_s):
+            self._deferred = partial(self._on_simulated_joints, arm, read, data, info)  # a large message is slower
+            return
         if min(self._stamps_ns.values()) < stamp_ns or (controller.last is None and self._check_graph()):
             return
         repeated = stamp_ns == self._time_ns  # the simulator missed the command, and asks again

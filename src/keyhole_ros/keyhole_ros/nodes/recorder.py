@@ -8,7 +8,7 @@ from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from geometry_msgs.msg import PointStamped, PoseStamped, TwistStamped
-from keyhole_msgs.msg import GuardStatus
+from keyhole_msgs.msg import GuardStatus, Surface, TissueState
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, String
 from tf2_msgs.msg import TFMessage
@@ -23,6 +23,7 @@ from keyhole_ros.definitions import describe
 from keyhole_ros.runtime import DurabilityPolicy, Process, QoSProfile, ReliabilityPolicy
 
 WHOLE = QoSProfile(depth=20_000)
+FROM_THE_START = QoSProfile(depth=20_000, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 FROM_ANYONE = QoSProfile(depth=20_000, reliability=ReliabilityPolicy.BEST_EFFORT)
 LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 NAP_S = 0.02  # waking for every message would take the control loop's core a thousand times a second
@@ -32,7 +33,7 @@ def recorded(spec: CellSpec) -> list[tuple[str, Any, QoSProfile]]:
     of_arm = [
         (topics.MEASURED_JS, JointState, WHOLE),
         (topics.JAW_MEASURED_JS, JointState, WHOLE),
-        (topics.STATUS, GuardStatus, WHOLE),
+        (topics.STATUS, GuardStatus, FROM_THE_START),
         (topics.GUARDED_TIP, PointStamped, FROM_ANYONE),
         (topics.GUARDED_CP, PoseStamped, FROM_ANYONE),
         (topics.GUARDED_CV, TwistStamped, FROM_ANYONE),
@@ -41,6 +42,8 @@ def recorded(spec: CellSpec) -> list[tuple[str, Any, QoSProfile]]:
     return [
         *((f"{arm}/{topic}", kind, qos) for arm in spec.arms for topic, kind, qos in of_arm),
         *((topics.recorded_pose(name), PoseStamped, WHOLE) for name, s in spec.anatomy.items() if s.moving),
+        *((topics.tissue_surface(name), Surface, FROM_THE_START) for name in spec.tissue),
+        *[(topics.TISSUE_STATE, TissueState, FROM_THE_START)] * bool(spec.tissue),
         ("/tf", TFMessage, FROM_ANYONE),
         ("/tf_static", TFMessage, LATCHED),
         ("robot_description", String, LATCHED),
@@ -63,6 +66,7 @@ class RecorderNode(Process):
         self._latched: dict[str, list[bytes]] = {topic.name: [] for topic in self._topics if topic.latched}
         self._recording = self.create_publisher(Bool, topics.RECORDING, runtime.LATCHED)
         self.listen(Bool, topics.RECORD, lambda message: self._record_clip(message.data), runtime.RELIABLE)
+        self._surfaces: dict[str, bytes] = {}  # a body at rest is not published again, and a clip needs it
         self._running = False
         for name, kind, qos in wanted:
             self.listen(kind, name, partial(self._on_message, name), qos, info=True, raw=True)
@@ -72,14 +76,16 @@ class RecorderNode(Process):
             bag.write(topic, info["received_timestamp"] or time.time_ns(), data)
         if topic in self._latched:
             self._latched[topic].append(data)
-        self._running |= topic.endswith(topics.STATUS)
+        elif topic.endswith("/surface"):
+            self._surfaces[topic] = data
+        self._running |= topic.endswith((topics.STATUS, topics.TISSUE_STATE))
 
     def _record_clip(self, wanted: bool) -> None:
         """A clip is a bag of its own, beside that of the whole run."""
         if wanted and self._clip is None:
             folder = next(path for n in count(1) if not (path := self._out / "clips" / f"clip_{n}").exists())
             self._clip = BagWriter(folder, self._topics, self._spec)
-            for topic, kept in self._latched.items():
+            for topic, kept in (self._latched | {t: [data] for t, data in self._surfaces.items()}).items():
                 for data in kept:
                     self._clip.write(topic, time.time_ns(), data)
         elif not wanted and self._clip is not None:

@@ -13,12 +13,13 @@ from visualization_msgs.msg import MarkerArray
 
 from keyhole.cell import Cell
 from keyhole.geometry.poses import pose
+from keyhole.geometry.shapes import Mesh
 from keyhole.loop import drawing, topics
 from keyhole.robots import description
-from keyhole_ros import markers, messages, runtime
-from keyhole_ros.runtime import LATCHED, NEWEST, RELIABLE, Process, QoSProfile
+from keyhole_ros import markers, messages, runtime, tissue_topics
+from keyhole_ros.runtime import LATCHED, NEWEST, RELIABLE, Every, Process, QoSProfile
 
-PERIOD_S = 1 / 30
+PERIOD_S, TISSUE_S = 1 / 30, 0.1
 
 
 class SceneNode(Process):
@@ -36,6 +37,12 @@ class SceneNode(Process):
         self._tf = self.create_publisher(TFMessage, "/tf", QoSProfile(depth=100))
         self._joint_states = self.create_publisher(JointState, "joint_states", RELIABLE)
         self._live = self.create_publisher(MarkerArray, topics.LIVE_MARKERS, RELIABLE)
+        self._soft, self._soft_due = (
+            self.create_publisher(MarkerArray, topics.TISSUE_MARKERS, RELIABLE),
+            Every(TISSUE_S),
+        )
+        self._surfaces, self._unshown, self._viewers = dict[str, Mesh](), set[str](), 0
+        tissue_topics.watch_surfaces(self, cell, self._on_surface)
         arms = list(cell.arms.values())
         # Under ros2_control the broadcaster publishes an arm's joint states, and Keyhole must not echo them.
         self._shown = [arm for arm in arms if arm.spec.backend != "ros2_control"]
@@ -63,8 +70,20 @@ class SceneNode(Process):
         if np.isfinite(placed := messages.matrix(message.pose.position, message.pose.orientation)).all():
             self._poses[name] = placed
 
+    def _on_surface(self, name: str, mesh: Mesh) -> None:
+        self._surfaces[name] = mesh
+        self._unshown.add(name)
+
+    def _publish_tissue(self) -> None:
+        viewers, before = self._soft.get_subscription_count(), self._viewers
+        self._viewers, self._unshown = viewers, set(self._surfaces) if viewers > before else self._unshown
+        if viewers and self._unshown and self._soft_due(time.monotonic()):
+            shapes = [drawing.soft_drawing(self._cell, name, self._surfaces[name]) for name in self._unshown]
+            self._soft.publish(MarkerArray(markers=[markers.drawn(0, shape) for shape in shapes]))
+            self._unshown.clear()
+
     def _publish(self) -> None:
-        time_ns = max(self._stamps_ns.values())
+        time_ns = max(self._stamps_ns.values(), default=-1)
         if time_ns <= self._shown_ns or min(self._stamps_ns.values()) < 0:
             return
         self._shown_ns, arms = time_ns, self._cell.arms
@@ -87,6 +106,7 @@ class SceneNode(Process):
             time.sleep(PERIOD_S)
             self.wait(0)
             self._publish()
+            self._publish_tissue()
         return 0
 
 

@@ -1,4 +1,4 @@
-"""The simulated arms and organs. Alone they own time, which moves on only when the controller has answered."""
+"""The simulated arms, organs and tissue. Alone they own time, which moves on only when the controller has answered."""
 
 import time
 from functools import partial
@@ -8,16 +8,18 @@ from geometry_msgs.msg import PoseStamped
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 
+from keyhole.arms import simulated
 from keyhole.arms.follower import Follower
-from keyhole.arms.simulated import simulate
 from keyhole.cell import Cell
 from keyhole.guard.sensing import STALE_S
 from keyhole.loop import topics
+from keyhole.loop.world import Plant
 from keyhole.robots.arm import Arm
 from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages, runtime
 from keyhole_ros.driver import RECORDED, Driver
 from keyhole_ros.runtime import RELIABLE, Every, Process, wall_ns
+from keyhole_ros.tissue_topics import TissueTopics
 
 SLOW_TOPICS_S = 0.01  # /clock and organs' poses
 SCRIPT_LEAD_NS = 25_000_000  # how far time may run ahead of the script's last target
@@ -27,8 +29,8 @@ CATCH_UP = 0.85  # of a period: the least time between two steps
 
 
 class SimulatedArm:
-    def __init__(self, node: Process, arm: Arm, period_s: float, lockstep: bool) -> None:
-        self.arm, self.plant, self._command = arm, simulate(arm, period_s), arm.start.copy()
+    def __init__(self, node: Process, arm: Arm, plant: simulated.SimulatedArm, period_s: float, lockstep: bool) -> None:
+        self.arm, self.plant, self._command = arm, plant, arm.start.copy()
         self.time_ns, self.commanded_ns = 0, -1
         self._state, self._lockstep, self._period_s, self._count = (
             "ENABLED",
@@ -94,8 +96,11 @@ class SimulatorNode(Process):
         super().__init__("simulator")
         self._cell = cell = Cell.load(self.cell_path)
         scripted = self.parameter("scripted", False, "Whether simulated time waits for the script node.")
+        self._duration_s = self.parameter("duration", 0.0, "When to end [s], in a cell without arms. 0 is never.")
+        self._plant = Plant(cell)
+        self._tissue = TissueTopics(self, self._plant) if cell.tissue else None
         self._arms = [
-            SimulatedArm(self, arm, cell.period_s, cell.spec.lockstep)
+            SimulatedArm(self, arm, self._plant.arms[arm.index], cell.period_s, cell.spec.lockstep)
             for arm in cell.arms.values()
             if arm.spec.simulated
         ]
@@ -114,7 +119,9 @@ class SimulatorNode(Process):
     def _on_script_time(self, message: Clock) -> None:
         self._allowed_ns = messages.nanoseconds(message.clock) + max(SCRIPT_LEAD_NS, 2e9 * self._cell.period_s)
 
-    def _publish_slow_topics(self) -> None:
+    def _publish_slow_topics(self, repeated: bool = False) -> None:
+        if self._tissue is not None:
+            self._tissue.publish_walls(self._time_ns, whole=True) if repeated else self._tissue.publish(self._time_ns)
         if self._clock_topic is not None:
             self._clock_topic.publish(messages.clock(self._time_ns))
         for name, publisher in self._organs.items():
@@ -126,11 +133,13 @@ class SimulatorNode(Process):
         self._time_ns = self._began_ns + round(self._steps * self._cell.period_s * 1e9)
         for arm in self._arms:
             arm.step(self._time_ns)
+        self._plant.step_tissue()
         if self._slow_due(self._time_ns * 1e-9):
             self._publish_slow_topics()
 
     def _recorder_is_listening(self) -> bool:
-        topic = self.resolve_topic_name(f"{self._arms[0].arm.name}/{topics.MEASURED_JS}")
+        topic = f"{self._arms[0].arm.name}/{topics.MEASURED_JS}" if self._arms else topics.TISSUE_STATE
+        topic = self.resolve_topic_name(topic)
         names = {endpoint.node_name for endpoint in self.get_subscriptions_info_by_topic(topic)}
         return "recorder" in names and all(arm.driver.measured.get_subscription_count() >= 2 for arm in self._arms)
 
@@ -148,10 +157,10 @@ class SimulatorNode(Process):
                 servo = self.resolve_topic_name(f"{self._arms[0].arm.name}/{topics.SERVO_JP}")
                 if self.stopping and (now_s - began_s > GONE_S or not self.count_publishers(servo)):
                     return False
-                self._publish_slow_topics()
+                self._publish_slow_topics(repeated=True)
                 for arm in self._arms:
                     arm.publish(repeated=True)
-        return True
+        return bool(self._arms) or not (self.stopping or 0 < self._duration_s <= self._time_ns * 1e-9 + 1e-9)
 
     def _run_in_lockstep(self) -> None:
         while not (self.stopping or not self._recorded or self._recorder_is_listening()):
@@ -190,6 +199,10 @@ class SimulatorNode(Process):
         else:
             runtime.set_priority(runtime.CONTROL_PRIORITY - 1)
             self._run_on_the_wall_clock()
+        if self._tissue is not None:
+            self._tissue.publish(self._time_ns)
+            self._tissue.publish_surfaces(self._time_ns, list(self._cell.tissue))
+            self._tissue.wait_until_heard()
         return 0
 
 

@@ -1,0 +1,98 @@
+"""The stress with which organs that were measured under gravity hold their measured shapes.
+
+A shape does not tell its stress, so this takes the least one that carries every weight to the fixed nodes and
+the table, through whatever lies between.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from keyhole.geometry.poses import Floats
+from keyhole.tissue.body import MODE_SIGNS, Body
+from keyhole.tissue.lattice import CORNERS
+from keyhole.tissue.mechanics import FRAME_ROWS, NORMAL
+from keyhole.tissue.model import Contacts, Solids
+
+RESTING_M = 0.0005  # a gap that a measurement cannot tell from none
+SIDEWAYS = 0.01  # a support's stiffness along its surface, as a share of that across it
+MAX_PULL = 0.5  # of the weight: supports that would have to pull this hard are not holding the organ up
+
+
+def _rows(values: Floats, nodes: Floats, count: int) -> sparse.csr_array:
+    """A matrix with a row for each set of eight values, which stand in the columns `nodes`."""
+    columns = np.broadcast_to(nodes, values.shape).ravel()
+    return sparse.csr_array((values.ravel(), columns, np.arange(0, values.size + 1, 8)), (values.size // 8, count))
+
+
+def _strain_modes(body: Body) -> Floats:
+    """For each cell, the weights of its corners in the three columns of a gradient in world, then in the modes."""
+    shapes = 1 + body.lattice.centroids[:, None, :] * CORNERS
+    slopes = CORNERS * np.roll(shapes, 1, axis=2) * np.roll(shapes, 2, axis=2)
+    gradients = np.linalg.inv(4 * body.lattice.edges) @ slopes.transpose(0, 2, 1)
+    return np.concatenate([gradients, np.broadcast_to(MODE_SIGNS, (len(shapes), 4, 8))], axis=1)
+
+
+def _supports(solids: Solids, contacts: Contacts) -> tuple[sparse.csr_array, Floats, Floats]:
+    """The contacts that bear weight: the motion across each, their normals, and whether each piece is held up."""
+    normals = contacts.frames[NORMAL::FRAME_ROWS, :3][: contacts.count[0]].astype(float)
+    bearing = np.flatnonzero(np.abs(normals[:, 2]) > 0.5)
+    (own, other), shares, normals = contacts.pairs[bearing].T, contacts.shares[bearing].astype(float), normals[bearing]
+    across = _rows(shares[:, :8], solids.cells[own, :8], len(solids.rest))
+    across = across - _rows(shares[:, 8:16] * (other >= 0)[:, None], solids.cells[other, :8], len(solids.rest))
+    # The last piece is the ground.
+    first, second = solids.node_pieces[solids.cells[own, 0]], solids.node_pieces[solids.cells[other, 0]]
+    second[other < 0] = -1
+    upper, lower = np.where(normals[:, 2] > 0, (first, second), (second, first))
+    held = np.append(solids.pieces["anchored"], True)
+    for _ in held:
+        held[upper[held[lower]]] = True
+    firm = np.flatnonzero(held[lower])
+    return across[firm], normals[firm], held[:-1]
+
+
+def prestressed(bodies: Sequence[Body], solids: Solids, contacts: Contacts) -> list[Body]:
+    """`contacts` are those within RESTING_M. A body that nothing holds up, or that is `unloaded`, gets no stress."""
+    across, normals, held = _supports(solids, contacts)
+    free = ((solids.per_mass > 0) & held[solids.node_pieces])[:, None]
+    weights = solids.loads[:, :3].astype(float) * free
+    if not weights.any():
+        return list(bodies)
+    modes = _rows(np.concatenate([_strain_modes(body) for body in bodies]), solids.cells[:, None, :8], len(free))
+    volumes = np.concatenate([body.lattice.volumes_m3 for body in bodies])[:, None, None]
+    moduli = np.concatenate([np.full(len(body.stresses_pa), body.spec.modulus) for body in bodies])[:, None, None]
+    stiffness = np.hstack([np.repeat(moduli * volumes, 3, axis=1), np.vstack([b.bending for b in bodies])[..., None]])
+    spring = min(body.spec.modulus * body.lattice.sizes_m.max() for body in bodies)
+    back, back_across = modes.T.tocsr(), across.T.tocsr()
+
+    def in_modes(shift: Floats) -> Floats:
+        strain = (modes @ shift).reshape(-1, 7, 3)
+        strain[:, :3] = 0.5 * (strain[:, :3] + strain[:, :3].transpose(0, 2, 1))
+        return strain * stiffness
+
+    def in_supports(shift: Floats) -> Floats:
+        apart = across @ shift
+        return spring * (SIDEWAYS * apart + normals * np.sum(normals * apart, axis=1, keepdims=True))
+
+    def forces(flat: Floats) -> Floats:
+        shift = flat.reshape(-1, 3) * free
+        return ((back @ in_modes(shift).reshape(-1, 3) + back_across @ in_supports(shift)) * free).ravel()
+
+    diagonal = np.repeat(back.power(2) @ stiffness.ravel() + spring * back_across.power(2).sum(axis=1), 3)
+    shape = (diagonal.size,) * 2
+    shift = cg(
+        LinearOperator(shape, forces, dtype=float), weights.ravel(), rtol=2e-3, M=sparse.diags_array(1 / diagonal),
+        maxiter=5000,
+    )[0].reshape(-1, 3)  # fmt: skip
+    found, pulls = in_modes(shift) / volumes, np.maximum(np.sum(in_supports(shift) * normals, axis=1), 0)
+    pulled = abs(back_across) @ pulls
+    result = []
+    for body, about in zip(bodies, solids.bodies, strict=True):
+        cells, nodes = slice(about["first_cell"], about["end_cell"]), slice(about["first_node"], about["end_node"])
+        steady = body.fixed.any() or pulled[nodes].sum() <= MAX_PULL * -weights[nodes, 2].sum()
+        wanted = steady and body.spec.shape == "loaded"
+        result.append(replace(body, stresses_pa=found[cells, :3], bends=found[cells, 3:]) if wanted else body)
+    return result
