@@ -1,10 +1,12 @@
 """Where the catheter is on its route."""
 
+import math
+
 from keyhole.compiled import Array, inner, kernel
 from keyhole.endovascular.algebra import quat, rotated, z_axis
 from keyhole.endovascular.centreline import nearest
 from keyhole.endovascular.lumen import sample
-from keyhole.geometry.vectors import Vec, along, between, put, row, sub, unit, vec
+from keyhole.geometry.vectors import Vec, along, between, norm, put, row, sub, unit, vec
 
 AHEAD_M = (0.0, 0.008, 0.016, 0.028)  # along the route, from the place nearest the tip
 SIGHT_STEP_M, SIGHT_STEPS = 0.004, 6
@@ -35,7 +37,7 @@ def _in_sight(grid: Array, a: Vec, b: Vec) -> bool:
     gone = 0.0
     while gone < length:
         depth = sample(grid, along(a, direction, gone))[0]
-        if depth < 0.0:
+        if depth < 0.0002:
             return False
         gone += max(depth, 0.001)
     return True
@@ -63,3 +65,14 @@ def take(table: Array, nodes: Array, frames: Array, steerable: int, grid: Array,
     put(out[11:], rotated((-x, -y, -z, w), direction))
     for k in range(len(AHEAD_M)):
         put(out[14 + 3 * k :], rotated((-x, -y, -z, w), sub(_place(table, arc + AHEAD_M[k]), tip)))
+
+
+@kernel
+def way_to_go(points: Array, lengths: Array, tip: Array, grid: Array) -> float:
+    """The shortest way from the tip: straight to a point that it can see, and then that point's length."""
+    least = math.inf
+    for i in range(len(points)):
+        way = lengths[i] + norm(sub(row(points, i), vec(tip)))
+        if way < least and way - lengths[i] < 0.04 and _in_sight(grid, vec(tip), row(points, i)):
+            least = way
+    return least

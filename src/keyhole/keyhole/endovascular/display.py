@@ -78,8 +78,8 @@ def _blur(image: Array, taps: Array, line: Array, out: Array) -> None:
 class Monitor:
     """One plane's display. Its window is fitted to the first frame, and then held."""
 
-    def __init__(self, photons_per_pixel: float, seed: int) -> None:
-        self._photons, self._seed = photons_per_pixel, seed
+    def __init__(self, spec: CarmSpec, seed: int) -> None:
+        self._photons, self._seed = spec.photons * (spec.detector / spec.size) ** 2, seed
         self._windows: dict[bool, tuple[float, float]] = {}
         self._last: Image | None = None
 

@@ -60,8 +60,7 @@ class Fluoroscope:
         self.orbit_rad, self.tilt_rad, self.isocentre = spec.orbit, spec.tilt, twin.centre
         self.following, self.look, self.dose = spec.follow, Look.of(spec), Dose()
         self.planes = 2 if spec.second_plane else 1
-        photons = spec.photons * (spec.detector / spec.size) ** 2
-        self.monitors = [Monitor(photons, 2 * seed + plane) for plane in range(self.planes)]
+        self.monitors = [Monitor(spec, 2 * seed + plane) for plane in range(self.planes)]
         self._kept: dict[tuple[int, bool], tuple[View, Image]] = {}
 
     def _angles(self) -> list[tuple[float, float]]:

@@ -44,6 +44,19 @@ def _finer(values: NDArray[Any], axis: int, step: float) -> NDArray[Any]:
     return values.take(below, axis) * (1 - share) + values.take(below + 1, axis) * share
 
 
+def _distances(field: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The signed distance, in cells, to where `field` is zero."""
+    depth = edt.edt(field > 0) - edt.edt(field <= 0)
+    beside = np.argwhere(np.abs(depth[1:-1, 1:-1, 1:-1]) == 1) + 1
+    depth -= np.copysign(np.float32(0.5), depth)
+    # That put the wall midway between two cells. Find where it is, and move the distances around it too.
+    slopes = [(field[*(beside + step).T] - field[*(beside - step).T]) / 2 for step in np.eye(3, dtype=int)]
+    errors = field[*beside.T] / np.maximum(np.linalg.norm(slopes, axis=0), 1e-6) - depth[*beside.T]
+    shifts, weights = np.zeros_like(depth), np.zeros_like(depth)
+    shifts[*beside.T], weights[*beside.T] = np.clip(errors, -0.5, 0.5), 1
+    return depth + ndimage.uniform_filter(shifts, 5) / np.maximum(ndimage.uniform_filter(weights, 5), np.float32(0.02))
+
+
 def lumen_of(mask: Volume, source: Path) -> Lumen:
     box, spacing = occupied_box(mask.values), mask.spacing[::-1]
     cut = np.array([(side.start == 0, side.stop == n) for side, n in zip(box, mask.values.shape, strict=True)])
@@ -55,14 +68,11 @@ def lumen_of(mask: Volume, source: Path) -> Lumen:
     first = [side.start for side in box] - beyond[:, 0] - margin[:, 0]
     for axis in np.argsort(spacing, kind="stable"):
         filled = _finer(filled, axis, SPACING_M / spacing[axis])
-    # First round off the voxels' steps, and then the steps of this grid.
     filled = ndimage.gaussian_filter(filled, 0.3 * spacing / SPACING_M, truncate=3)
     # The level falls where the nearby peak does, or a vessel that is one voxel wide would close.
     peak = ndimage.maximum_filter(filled, 2 * np.ceil(spacing / SPACING_M - 1e-6).astype(int) + 1)
-    inside = filled > 0.51 * np.maximum(peak, 0.7) ** 3
-    del filled, peak
-    depth = edt.edt(inside) - edt.edt(~inside)
-    depth -= np.copysign(np.float32(0.5), depth)
-    depth = ndimage.gaussian_filter(depth, 0.8, truncate=3, mode="nearest")
+    filled -= 0.49 * np.maximum(peak, 0.7, out=peak) ** 3
+    del peak
+    depth = ndimage.gaussian_filter(_distances(filled), 0.8, truncate=3, mode="nearest")
     grid = np.maximum(depth * np.float32(SPACING_M) + np.float32(BAND_M), 0)
     return Lumen(grid, mask.origin + first[::-1] * mask.spacing)

@@ -21,7 +21,7 @@ from keyhole.geometry.poses import Floats
 Image = NDArray[np.float32]
 
 RAYS_PER_VOXEL = 2.0  # at the isocentre
-RAYS_PER_PIXEL = 2.0  # or this many, if that is fewer
+RAYS_PER_PIXEL = 4.0  # or this many, if that is fewer
 _ORDERS = ((0, 2, 1), (1, 2, 0), (2, 1, 0))  # for each axis: across the slices, across their rows, along the rows
 _PROBES = np.linspace(0, 1, 33)
 
@@ -141,8 +141,9 @@ def _add_slices(
             if first >= stop:
                 continue
             for j in range(TILE):
-                at = min(max(top + down * j, 0.0), rows - 1.000001)
-                starts[j], shares[j] = (k * rows + int(at)) * width, at - int(at)
+                at = min(max(top + down * j, 0.0), rows - 1.0)
+                above = min(int(at), rows - 2)
+                starts[j], shares[j] = (k * rows + above) * width, at - above
             for x in range(int(left + across * first), int(left + across * (stop - 1)) + 2, LANES):
                 for j in range(0, TILE, LANES):
                     blend_rows(columns, x * TILE + j, voxels, x, width, starts, shares, j)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.spatial import KDTree
 
 from keyhole.endovascular.centreline import Centreline, arc_lengths
 from keyhole.endovascular.lumen import BAND_M, SPACING_M, Lumen
@@ -117,9 +118,10 @@ def trace(lumen: Lumen, bounds: Floats, name_at: Callable[[Floats], str]) -> Cen
         points[own] = ndimage.gaussian_filter1d(padded, 2.0, axis=0)[8:][: len(own)]
     used, edges = np.unique([pair for path in paths for pair in itertools.pairwise(path)], return_inverse=True)
     points, edges = points[used] + lumen.origin, np.sort(edges.reshape(-1, 2), axis=1)
+    radii = KDTree(lumen.surface.vertices).query(points)[0]  # the field is rounded off along a vessel's middle
     ends = np.flatnonzero(np.bincount(edges.ravel()) == 1)  # from the feet up
     names = [name_at(points[end]) for end in ends]
     numbered = [
         name if names.count(name) == 1 else f"{name}_{names[:k].count(name) + 1}" for k, name in enumerate(names)
     ]
-    return Centreline(points, edges, lumen.depth_m(points), dict(zip(numbered, ends.tolist(), strict=True)))
+    return Centreline(points, edges, radii, dict(zip(numbered, ends.tolist(), strict=True)))

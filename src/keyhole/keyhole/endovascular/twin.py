@@ -60,11 +60,12 @@ class Twin:
     def projector(self, device: str = "cpu", contrast: bool = False) -> Projector:
         """Of the anatomy, or of the contrast that fills the lumen."""
         if (device, contrast) not in self._projectors:
-            volume = self._contrast() if contrast else self.make_attenuation()
+            volume = self.contrast() if contrast else self.make_attenuation()
             self._projectors[device, contrast] = projector_on(device, volume)
         return self._projectors[device, contrast]
 
-    def _contrast(self) -> Volume:
+    def contrast(self) -> Volume:
+        """What iodine in the lumen adds to the attenuation [1/mm]."""
         filled = np.clip((self.lumen.grid - np.float32(BAND_M)) / np.float32(SPACING_M) + 0.5, 0, 1)
         filled *= IODINE_PER_MM
         return Volume(filled, self.lumen.origin, np.full(3, SPACING_M))

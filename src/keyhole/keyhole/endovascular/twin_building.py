@@ -1,5 +1,6 @@
 """A twin from a CT."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,8 +18,9 @@ from keyhole.endovascular.vessel_masks import Vessels, read_vessels, stem
 from keyhole.endovascular.volume import TISSUE_HU, Volume, attenuation_per_mm, trunk_m
 from keyhole.errors import InputError
 
-SAME_LEVEL_M = 0.015  # of the ends this near to the lowest, the widest is the access site
+SAME_LEVEL_M = 0.015  # of the ends this near to the lowest, a much thinner one is not the access site
 MIN_ROUTE_M = 0.05
+HAIRPIN_RAD, LOOP_RADIUS_M = 2.0, 0.01
 
 
 class Built(NamedTuple):
@@ -66,12 +68,22 @@ def _access_and_goals(centreline: Centreline, holds_heart: bool) -> tuple[str, t
         return "", ()
     lowest = min(place[2] for place in places.values())
     low = [name for name, place in places.items() if place[2] < lowest + SAME_LEVEL_M]
-    access = max(low, key=lambda name: centreline.radii[centreline.ends[name]])
+    radii = {name: centreline.radii[centreline.ends[name]] for name in low}
+    access = min((name for name in low if radii[name] >= 0.7 * max(radii.values())), key=lambda name: places[name][2])
     far = [name for name, place in places.items() if np.linalg.norm(place - places[access]) > MIN_ROUTE_M]
     routes = sorted(filter(None, (centreline.route(access, name) for name in far)), key=lambda route: -route.length_m)
-    if holds_heart:
-        routes = [route for route in routes if not _enters_heart(route)] or routes
+    routes = [
+        route for route in routes if not (_doubles_back(route) or (holds_heart and _enters_heart(route)))
+    ] or routes
     return access, tuple(route.goal for route in routes)
+
+
+def _doubles_back(route: Route) -> bool:
+    """Whether it turns, within 30 mm, well beyond what the tip can, where the shaft has no room to loop."""
+    steps = np.diff(route.points, axis=0)
+    steps /= np.linalg.norm(steps, axis=1, keepdims=True)
+    sharp = np.flatnonzero((steps[:-4] * steps[4:]).sum(axis=1) < math.cos(HAIRPIN_RAD))
+    return any(route.radii[max(k - 2, 0) : k + 6].max() < LOOP_RADIUS_M for k in sharp)
 
 
 def _enters_heart(route: Route) -> bool:

@@ -10,6 +10,7 @@ from keyhole.spec.values import AnyCase, File, Number, Section
 ORBIT_RANGE_RAD = (math.radians(-30), math.radians(90))
 TILT_RANGE_RAD = (math.radians(-45), math.radians(45))
 MAX_SEGMENTS = 2000
+MODES = ("demo", "teleop", "replay", "validate_fluoroscopy", "idle", "lockstep")
 
 Branch = Annotated[str, Field(min_length=1, max_length=80)]
 
