@@ -1,0 +1,45 @@
+"""A RealSense D405, or a recording of one. If the cell has arms, their graph runs too."""
+
+from pathlib import Path
+
+from launch import LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+
+from keyhole.loop.results import new_folder
+from keyhole.spec.cell_file import CellSpec
+from keyhole_ros.launching import description
+
+ARGUMENTS = {
+    "recording": ("", "A recording to play, in place of a camera."),
+    "camera": ("", "Its name, if the cell has several."),
+    "serial": ("", "Of the camera, if several are connected."),
+    "duration": ("0", "Seconds to record into out/recording. Default: 6 of a camera, or all of a recording."),
+}
+
+
+def camera(context: LaunchContext, graph: OpaqueFunction) -> list:
+    given = context.launch_configurations
+    arms = bool(CellSpec.load(Path(given["cell"])).arms)
+    if given["script"] and not arms:
+        raise ValueError(f"{given['cell']}: a script needs a cell with arms")
+    values = {key: given[key] for key in ("cell", "recording", "camera", "serial")}
+    values |= {"duration": float(given["duration"]), "in_graph": arms}
+    if given["out"]:
+        values["out"] = str(new_folder(Path(given["out"]), records=arms, more=["recording"]) / "recording")
+    node = Node(
+        package="keyhole_ros",
+        executable="capture",
+        namespace=given["namespace"],
+        output="screen",
+        parameters=[{key: ParameterValue(value, value_type=type(value)) for key, value in values.items() if value}],
+        on_exit=Shutdown(reason="the capture node ended"),
+    )
+    return [graph, node] if arms else [node]
+
+
+def generate_launch_description() -> LaunchDescription:
+    *common, graph = description("capture.yaml", "enable").entities
+    own = [DeclareLaunchArgument(name, default_value=d, description=text) for name, (d, text) in ARGUMENTS.items()]
+    return LaunchDescription([*common, *own, OpaqueFunction(function=camera, args=[graph])])

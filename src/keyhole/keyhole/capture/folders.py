@@ -1,0 +1,108 @@
+"""Recordings as a folder: `color/*.png`, `depth/*.png` and `camera.json`."""
+
+import json
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import AliasChoices, BaseModel, Field
+
+from keyhole.capture.frames import Frame, Recording, images_in, metres, png, read_image
+from keyhole.capture.lens import Depth, Lens, Picture
+from keyhole.errors import InputError, read_text
+from keyhole.geometry.raster import Pinhole
+from keyhole.spec.reading import MAX_BYTES, check
+from keyhole.spec.values import Number
+
+CAMERA, COLOUR, DEPTH = "camera.json", "color", "depth"
+COUNT_M = 1e-4  # a D405's
+PERIOD_NS = 33_333_333  # between frames whose names are not times
+STAMP_DIGITS = 19
+MAX_PENDING = 60
+
+
+class CameraFile(BaseModel):
+    """Other programs write this file too, so keys of their own are let be."""
+
+    version: Literal[1] = 1
+    width: int
+    height: int
+    fx: Number
+    fy: Number
+    cx: Number
+    cy: Number
+    depth_scale: Annotated[Number, Field(ge=1e-6, le=0.01)]
+    distortion: list[Number] = Field([], validation_alias=AliasChoices("distortion", "coeffs", "dist_coeffs", "d"))
+    distortion_model: str = Field("brown_conrady", validation_alias=AliasChoices("distortion_model", "model"))
+
+
+class Folder(Recording):
+    def __init__(self, path: Path) -> None:
+        file = path / CAMERA
+        try:
+            raw = json.loads(read_text(file, MAX_BYTES))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(f"{file}: not valid JSON: {error}") from None
+        given = {key.lower(): v for key, v in raw.items() if v is not None} if isinstance(raw, dict) else raw
+        camera = check(CameraFile, given, file)
+        self.path, self._count_m = path, camera.depth_scale
+        self.lens = Lens.checked(file, Pinhole.of(camera), camera.distortion_model.split(".")[-1], camera.distortion)
+        self._colour, self._depth = (images_in(path / n) if (path / n).is_dir() else {} for n in (COLOUR, DEPTH))
+        self._names = [name for name in self._colour if name in self._depth]
+        self.count, alone = len(self._names), self._colour.keys() ^ self._depth.keys()
+        if not self._names:
+            raise InputError(
+                f"{path}: no frame: {COLOUR}/ has {len(self._colour)} images and {DEPTH}/ has {len(self._depth)}, "
+                "and a frame is one of each with the same name"
+            )
+        if alone:
+            self.warnings = (
+                f"Images in only one of {COLOUR}/ and {DEPTH}/ are left out: {len(alone)}, from {min(alone)}.",
+            )
+
+    def frames(self) -> Generator[Frame, None, None]:
+        for number, name in enumerate(self._names):
+            stamped = name.isdecimal() and len(name) == STAMP_DIGITS
+            yield Frame(name, int(name) if stamped else number * PERIOD_NS, partial(self._images, name))
+
+    def _images(self, name: str) -> tuple[Picture, Depth]:
+        counts = read_image(self._depth[name])
+        if counts.dtype != np.uint16 or counts.ndim != 2:
+            raise InputError(f"{self._depth[name]}: depth must be a 16-bit PNG of one channel, not a picture of it")
+        return read_image(self._colour[name], colour=True), metres(counts, self._count_m)
+
+
+class FolderWriter:
+    """Names each frame by its time [ns]. Encodes on other threads, so that a camera need not wait."""
+
+    def __init__(self, path: Path, lens: Lens, count_m: float = COUNT_M) -> None:
+        if any((path / name).exists() for name in (CAMERA, COLOUR, DEPTH)):
+            raise InputError(f"{path}: holds a recording already; choose another folder")
+        for name in (COLOUR, DEPTH):
+            (path / name).mkdir(parents=True)
+        camera = {"version": 1, **asdict(lens.pinhole), "depth_scale": count_m}
+        camera |= {"distortion_model": lens.model, "distortion": lens.coefficients}
+        (path / CAMERA).write_text(json.dumps(camera, indent=2) + "\n", encoding="utf-8")
+        self._path, self._count_m, self._last_ns = path, count_m, -1
+        self._threads, self._pending = ThreadPoolExecutor(2), deque[Future[None]]()
+
+    def write(self, time_ns: int, colour: Picture, depth_m: Depth) -> None:
+        while self._pending and (self._pending[0].done() or len(self._pending) >= MAX_PENDING):
+            self._pending.popleft().result()
+        self._last_ns = max(time_ns, self._last_ns + 1)  # a repeated time must not replace a frame
+        self._pending.append(self._threads.submit(self._save, f"{self._last_ns:0{STAMP_DIGITS}d}.png", colour, depth_m))
+
+    def _save(self, name: str, colour: Picture, depth_m: Depth) -> None:
+        counts = np.rint(depth_m / self._count_m)
+        (self._path / COLOUR / name).write_bytes(png(colour))
+        (self._path / DEPTH / name).write_bytes(png(np.where(counts < 0xFFFF, counts, 0).astype(np.uint16)))
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        while self._pending:
+            self._pending.popleft().result()

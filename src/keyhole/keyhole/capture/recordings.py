@@ -1,0 +1,34 @@
+"""Tells the kinds of recording apart."""
+
+from pathlib import Path
+
+from keyhole.capture import folders, realsense, ros_bags
+from keyhole.capture.frames import Recording
+from keyhole.errors import InputError, require_file
+
+MAX_BYTES = 2_000_000_000_000
+SDK_TOPIC = "/file_version"
+
+
+def open_recording(path: Path, camera: str | None = None) -> Recording:
+    if not path.exists():
+        raise InputError(f"{path}: no such recording")
+    folder = path.parent if path.name == folders.CAMERA else path
+    if any((folder / name).exists() for name in (folders.CAMERA, folders.COLOUR, folders.DEPTH)):
+        return folders.Folder(folder)
+    files = ros_bags.files_of(path)
+    if not files or (files[0].is_file() and files[0].suffix.lower() not in ros_bags.SUFFIXES):
+        raise InputError(
+            f"{path}: not a recording: expected a .bag, .db3 or .mcap file, a ROS 2 bag, "
+            f"or a folder with {folders.COLOUR}/, {folders.DEPTH}/ and {folders.CAMERA}"
+        )
+    if files[0].is_file():
+        require_file(files[0], MAX_BYTES)
+    # The SDK's recordings are ROS bags too, with topics of its own.
+    if SDK_TOPIC not in (topics := ros_bags.topics_in(path)):
+        return ros_bags.RosBag(path, camera)
+    if len(files) > 1:
+        raise InputError(f"{path}: holds {len(files)} recordings; name one")
+    counts = [count for name, (_, count) in topics.items() if "/Depth_0/image/data" in name]
+    file = files[0] if files[0].is_file() else next(files[0].glob("*.db3"), files[0])
+    return realsense.Playback(file, max(counts, default=None))
