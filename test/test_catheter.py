@@ -98,7 +98,7 @@ def test_actions_are_clamped_and_one_that_is_not_finite_moves_nothing():
 def test_the_table_keeps_the_tip_in_view_and_its_marker_is_where_the_state_says():
     episode = Navigation(patient(2), carm=CarmSpec(size=256))
     while not (episode.arrived or episode.timed_out):
-        episode.step(expert(episode) + (0, 0, 0, -0.15))
+        episode.step((*expert(episode)[:3], -0.15))
         pixel = episode.carm.view().pixels(episode.nodes_in_patient[-1])
         assert np.abs(pixel - 127.5).max() < 110
         if episode.steps % 40 == 0:

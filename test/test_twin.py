@@ -64,7 +64,7 @@ def stored(values, order, flips):
 
 
 def series(folder, values, affine=LPS, uid="1.2.3", prefix="", **more):
-    """With the traps of real ones: file names and numbers against the order, and a thickness that is not the spacing."""
+    """With the traps of real ones: names and numbers against the order, and a thickness that is not the spacing."""
     folder.mkdir(exist_ok=True)
     spacing = np.linalg.norm(affine[:3, :2], axis=0)
     for k in range(values.shape[2]):

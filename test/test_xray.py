@@ -159,8 +159,8 @@ def test_contrast_shows_the_lumen_and_subtraction_nothing_else(twin):
     node = twin.centreline.ends["right_iliac"] - 12
     column, row = plain.view.pixels(twin.centreline.points[node]).round().astype(int)
     added = contrast.integrals - plain.integrals
-    assert added[row, column] == pytest.approx(20 * 2 * twin.centreline.radii[node], rel=0.25)
-    assert subtraction.image[row, column] < 150 and (subtraction.image[added == 0] == 255).mean() > 0.999
+    assert added[row, column] == pytest.approx(12 * 2 * twin.centreline.radii[node], rel=0.25)
+    assert subtraction.image[row, column] < 200 and (subtraction.image[added == 0] == 255).mean() > 0.999
     guided = contrast.annotated(episodes[1].route.points, 0.008)[row - 1 : row + 2, column - 1 : column + 2]
     assert (guided[..., 1] > guided[..., 0] + 100.0).any()
 

@@ -23,7 +23,7 @@ from keyhole.spec.cell_file import ArmSpec
 from keyhole_ros import carm_topics, markers, messages
 
 WALL_FACES = 9000
-WALL, ROUTE, ROD, BEAM = (0.8, 0.3, 0.28, 0.25), (0.15, 0.85, 0.35, 0.7), (1, 1, 1, 1), (0.95, 0.8, 0.3, 0.7)
+WALL, ROUTE, ROD, BEAM = (1.0, 0.45, 0.4, 0.45), (0.15, 0.85, 0.35, 0.7), (1, 1, 1, 1), (0.95, 0.8, 0.3, 0.7)
 
 
 def command(time_ns: int, velocities: Floats) -> CatheterCommand:

@@ -35,6 +35,7 @@ PORTS = 100
 
 
 class _Said(BaseModel):
+    seen: bool = False
     keys: list[str] | None = None
     feed: Annotated[float, Field(ge=0.001, le=0.06)] = DEFAULT_FEED_M_PER_S
     words: Annotated[str, Field(max_length=80)] = ""
@@ -79,18 +80,19 @@ class FluoroscopyPanel:
         return response
 
     def _converse(self, page: Any) -> None:
-        """A slow page skips frames, and delays no other."""
-        sent: dict[object, object] = {}
+        """More is sent only when all has been shown, so a slow page skips frames and never falls behind."""
+        sent, unseen = dict[object, object](), 0
         self._pages.add(page)
         try:
             with contextlib.suppress(ConnectionClosed, ValidationError):
                 while True:
                     with contextlib.suppress(TimeoutError):
-                        self._hear(page, _Said.model_validate_json(page.recv(PERIOD_S)))
-                    for key, data in list(self._newest.items()):
+                        self._hear(page, said := _Said.model_validate_json(page.recv(PERIOD_S)))
+                        unseen -= said.seen
+                    for key, data in list(self._newest.items()) if unseen <= 0 else ():
                         if sent.get(key) is not data:
                             page.send(data)
-                            sent[key] = data
+                            sent[key], unseen = data, unseen + 1
         finally:
             self._pages.discard(page)
 

@@ -22,7 +22,7 @@ def _stroke() -> tuple[Robot, Floats]:
     """The arm at the origin, and its joints at even steps of the stroke, with the drive hanging straight down."""
     robot, rows = Robot("panda", DRIVE), []
     for travel_m in np.linspace(0, STROKE_M, _KNOTS):
-        joints = reach(robot, STROKE_START_IN_BASE + (0, travel_m, 0), np.array([0.0, 0.0, -1.0]))
+        joints = reach(robot, np.add(STROKE_START_IN_BASE, (0, travel_m, 0)), np.array([0.0, 0.0, -1.0]))
         assert joints is not None
         joints[6] = joints[0] + joints[2]  # the drive keeps its heading as the arm swings
         robot.home = joints
@@ -36,7 +36,7 @@ class Carrier:
     def __init__(self, access_in_world: Floats, heading_in_world: Floats, step_s: float) -> None:
         self._robot, self._table = _stroke()
         yaw = math.atan2(heading_in_world[1], heading_in_world[0]) - math.pi / 2
-        access_in_base = STROKE_START_IN_BASE + (0, STROKE_M + STANDOFF_M[0], -STANDOFF_M[1])
+        access_in_base = np.add(STROKE_START_IN_BASE, (0, STROKE_M + STANDOFF_M[0], -STANDOFF_M[1]))
         self.base = pose(access_in_world, (0, 0, yaw)) @ pose(-access_in_base)  # in world
         self.joint_names, self.joints = self._robot.joint_names, self._table[0]
         self._gains = 1 - np.exp(-step_s * self._robot.per_joint("stiffness") / self._robot.per_joint("damping"))

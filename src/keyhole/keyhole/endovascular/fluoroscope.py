@@ -61,6 +61,11 @@ class Fluoroscope:
         self.following, self.look, self.dose = spec.follow, Look.of(spec), Dose()
         self.planes = 2 if spec.second_plane else 1
         self.monitors = [Monitor(spec, 2 * seed + plane) for plane in range(self.planes)]
+        self._room_m = FOLLOW_SHARE * self.view().field_m / 2
+        # The table stops short of the vessels' ends, beyond which a scan often shows nothing.
+        heights = twin.centreline.points[:, 2]
+        middle_m, slack_m = (heights.min() + heights.max()) / 2, max(np.ptp(heights) / 2 - self._room_m, 0.0)
+        self._followed_m = middle_m - slack_m, middle_m + slack_m
         self._kept: dict[tuple[int, bool], tuple[View, Image]] = {}
 
     def _angles(self) -> list[tuple[float, float]]:
@@ -79,11 +84,13 @@ class Fluoroscope:
 
     def follow(self, tip_in_patient: Floats) -> None:
         """Centre the tip, along the table or across it, once it nears the image's edge."""
-        room_m = FOLLOW_SHARE * self.spec.detector / 2 * self.spec.source_to_isocentre / self.spec.source_to_detector
+        room_m = self._room_m
         x, y, z = (tip_in_patient - self.isocentre).tolist()
         across = abs(x * math.cos(self.orbit_rad) + y * math.sin(self.orbit_rad)) > room_m
         if self.following and (across or abs(z) > room_m):
-            self.move_table(np.where([across, across, abs(z) > room_m], tip_in_patient, self.isocentre))
+            low_m, high_m = self._followed_m
+            wanted = (*tip_in_patient[:2], min(max(tip_in_patient[2], low_m), high_m))
+            self.move_table(np.where([across, across, abs(z) > room_m], wanted, self.isocentre))
 
     def expose(self, duration_s: float) -> None:
         rate = sum(kerma_rate(self.spec, self.twin.body_m, *angles) for angles in self._angles())

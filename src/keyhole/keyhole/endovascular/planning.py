@@ -13,7 +13,7 @@ from keyhole.endovascular.expert import expert
 from keyhole.endovascular.navigation import ACTION_LIMITS, HOLD_STEPS, MAX_STEPS, RATE_HZ, Navigation
 from keyhole.geometry.poses import Floats
 
-BUDGET_STEPS = 40_000  # rehearsed, for one episode
+SEARCHES, BUDGET_STEPS = 6, 15_000  # rehearsed in each; one that has sunk into a dead end is best begun again
 MAX_PLACES = 1500
 STAGE_STEPS = 12
 PLACE_M = 0.004  # the quickest way to each such cube, with each rough direction of the tip, is kept
@@ -43,8 +43,8 @@ def _hasty(episode: Navigation) -> Floats:
 class _Search:
     """Returns to promising places, tries a random move there, and then lets the reflexes go on while they gain."""
 
-    def __init__(self, episode: Navigation, budget_steps: int) -> None:
-        self._random, self._budget = np.random.default_rng([episode.seed, episode.steps]), budget_steps
+    def __init__(self, episode: Navigation, number: int) -> None:
+        self._random, self._budget = np.random.default_rng([episode.seed, number]), BUDGET_STEPS
         line, self._lumen = episode.twin.centreline, episode.twin.lumen
         self._points, self._lengths_m = (
             line.points - self._lumen.origin,
@@ -66,6 +66,8 @@ class _Search:
             actions.append(episode.action)
         self._budget -= steps
         stage = _Stage(episode, (*stage.actions, *actions), self._to_go_m(episode))
+        if episode.arrived and stage.to_go_m > 2 * episode.spec.arrival:
+            return stage  # near enough in a straight line, but in the vessel next door
         if episode.arrived or (stage.to_go_m < self._best.to_go_m and not self._best.episode.arrived):
             self._best = stage
         quickest_steps = HOLD_STEPS + (stage.to_go_m - 2 * episode.spec.arrival) / ACTION_LIMITS[0] * RATE_HZ
@@ -88,12 +90,12 @@ class _Search:
                 break
         return stage
 
-    def run(self) -> tuple[Floats, ...]:
-        """Actions that arrive or, failing that, that come nearest."""
+    def run(self) -> _Stage:
+        """One that arrives or, failing that, the nearest."""
         start = self._best
         for reflexes in (expert, _hasty):
             stage = start
-            while not (self._best.episode.arrived or stage.episode.timed_out):
+            while not (self._best.episode.arrived or stage.episode.arrived or stage.episode.timed_out):
                 stage = self._play(stage, reflexes, STAGE_STEPS)
         while self._queue and self._budget > 0 and not self._best.episode.arrived:
             cost_m, place = self._queue[0]
@@ -106,7 +108,7 @@ class _Search:
                 before, stage = stage, self._play(stage, expert, STAGE_STEPS)
                 holding = stage.episode.distance_m <= stage.episode.spec.arrival
                 gaining = holding or stage.to_go_m < before.to_go_m - 0.001
-        return self._best.actions
+        return self._best
 
 
 class Planner:
@@ -115,13 +117,16 @@ class Planner:
     It plans at its first call, and again if the episode is another one or did not take its last action.
     """
 
-    def __init__(self, budget_steps: int = BUDGET_STEPS) -> None:
-        self._budget_steps, self._plan = budget_steps, deque[Floats]()
+    def __init__(self) -> None:
+        self._plan = deque[Floats]()
         self._expected: tuple[object, ...] = ()
 
     def __call__(self, episode: Navigation) -> Floats:
         if self._expected != (episode, episode.steps, *episode.action[:3]):
-            self._plan = deque(_Search(episode, self._budget_steps).run())
+            found = [_Search(episode, 0).run()]
+            while not (found[-1].episode.arrived or episode.timed_out) and len(found) < SEARCHES:
+                found.append(_Search(episode, len(found)).run())
+            self._plan = deque(min(found, key=lambda stage: (not stage.episode.arrived, stage.to_go_m)).actions)
         action = self._plan.popleft() if self._plan else expert(episode)
         self._expected = (episode, episode.steps + 1, *action[:3])
         return action

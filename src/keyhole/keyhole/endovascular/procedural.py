@@ -1,6 +1,7 @@
 """A made-up patient: an aorta with iliac arteries, and visceral branches that fork at random."""
 
 import math
+import mmap
 from functools import partial
 
 import numpy as np
@@ -125,7 +126,9 @@ def tubes(centreline: Centreline) -> Lumen:
     """The lumen that a centreline's radii sweep."""
     reach = centreline.radii[:, None] + MARGIN_M
     origin, far = (centreline.points - reach).min(axis=0), (centreline.points + reach).max(axis=0)
-    grid = np.zeros(np.ceil((far - origin) / SPACING_M).astype(int)[::-1] + 1, np.float32)
+    shape = (np.ceil((far - origin) / SPACING_M).astype(int)[::-1] + 1).tolist()
+    # np.zeros asks for huge pages, which would make all 40 MB resident.
+    grid = np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape), mmap.MAP_PRIVATE), np.float32).reshape(shape)
     balls = np.column_stack([centreline.points - origin, centreline.radii + BAND_M]) / SPACING_M
     _sweep(grid, np.ascontiguousarray(balls[centreline.edges], dtype=np.float32))
     return Lumen(grid, origin)

@@ -142,6 +142,10 @@ def advance(
         fed += rod.last_feed
     rod.wall_force = 0.0
     for i in range(rod.first, len(segments)):
-        node, between = contacts[i, 0], contacts[i, 1]
-        rod.wall_force = max(rod.wall_force, node.force * node.active + between.force * between.active)
+        total = 0.0
+        for k in range(2):
+            # A step that was cut short never reached the force that it was solved for.
+            contact = contacts[i, k]
+            total += contact.active * clip(rod.wall * (SETTLED_M - contact.gap), 0.0, contact.force)
+        rod.wall_force = max(rod.wall_force, total)
     return fed

@@ -98,7 +98,7 @@ def trace(lumen: Lumen, bounds: Floats, name_at: Callable[[Floats], str]) -> Cen
     stride = 1 if np.count_nonzero(lumen.grid > BAND_M + PASSABLE_M) <= MAX_CELLS else 2
     grid = lumen.grid[::stride, ::stride, ::stride]
     cells = np.argwhere(grid > BAND_M + PASSABLE_M)
-    low, high = (bounds - lumen.origin).round(6) + [[-1e-5], [1e-5]]
+    low, high = (bounds - lumen.origin).round(6) + np.array([[-1e-5], [1e-5]])
     points = cells[:, ::-1] * (stride * SPACING_M)
     within = ((points >= low) & (points <= high)).all(axis=1)
     cells, points, paths = cells[within], points[within], []

@@ -14,7 +14,7 @@ from keyhole.errors import InputError, unknown
 from keyhole.geometry.poses import Floats
 
 TABLE_HEIGHT_M = 0.85
-IODINE_PER_MM = 0.02  # what contrast adds to the blood's attenuation
+IODINE_PER_MM = 0.012  # what contrast adds to the blood's attenuation
 
 
 def lying_on_the_table(centre_in_patient: Floats) -> Floats:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from keyhole.endovascular.bearings import way_to_go
 from keyhole.endovascular.navigation import ACTION_LIMITS, RATE_HZ, Navigation
 from keyhole.endovascular.planning import Planner
 from keyhole.endovascular.twin_files import twin_of
@@ -55,7 +56,7 @@ class Session:
         episode = self.episode
         spare = Navigation(episode.twin, episode.spec, episode.carm.spec, episode.seed)
         if self._run.mode == "demo":
-            Planner(budget_steps=0)(spare)
+            way_to_go(np.zeros((0, 3)), np.zeros(0), np.zeros(3), episode.twin.lumen.grid)
         if self._run.mode == "teleop":
             spare.carm.look = replace(spare.carm.look, view="contrast", cinematic=True)
         for orbit_rad in (0.0, 1.5):

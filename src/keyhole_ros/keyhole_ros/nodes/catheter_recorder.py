@@ -1,4 +1,4 @@
-"""Records the catheter's graph as a rosbag2 bag. Each state holds the action that led to it, so commands are left out."""
+"""Records the catheter's graph as a rosbag2 bag. Commands are left out: each state holds its own."""
 
 import time
 from functools import partial
