@@ -101,6 +101,8 @@ def test_v3_has_every_frame_where_its_metadata_says(keyhole, episodes):
 def test_an_export_reads_back_and_keeps_an_earlier_one(keyhole, episodes, layout):
     for _ in range(2):
         keyhole("dataset", "export", *episodes, "--format", layout, "--out", "set")
+    Path("data").mkdir()
+    assert "choose another folder" in keyhole("dataset", "export", *episodes, "--out", ".")[1]
     found = lerobot_reading.read(Path("set"))
     assert [e.anatomy for e in found] == ["p0", "p7", "p18"] and Path("set/earlier_1/meta/info.json").exists()
     assert np.concatenate([e.groups["guidance"][:, 0] for e in found]).tolist() == list(range(27))
@@ -201,7 +203,8 @@ def test_import_shifts_mirrors_and_gives_each_patient_its_own_route(keyhole, tmp
     _, result = keyhole("dataset", "import", "one", "--alignment", "before")
     with recording.read([Path(result["file"])]) as (episode,):
         assert episode.actions == pytest.approx(truths[0][0])
-    assert "it was not aimed at" in keyhole("dataset", "import", "one", "--twin", "two/twin")[1]
+    assert "mm from the route of" in keyhole("dataset", "import", "one", "--twin", "two/twin")[1]
+    assert "it was not aimed at" in keyhole("dataset", "import", "one", "--goal", "end_2")[1]
     assert (
         "can choose from catheter,carm,target,route"
         in keyhole("train", "clone", result["file"], "--inputs", "state")[1]

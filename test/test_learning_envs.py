@@ -13,11 +13,12 @@ from keyhole.learning.envs import Env, Envs
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*symmetric and normalized")
 
 
-@pytest.mark.parametrize(("task", "pixels"), [("catheter", 0), ("catheter_arm", 64)])
+@pytest.mark.parametrize(("task", "pixels"), [("catheter", 0), ("catheter_arm", 64), ("appendix", 32)])
 def test_gymnasiums_checker_passes(task, pixels):
-    env = gymnasium.make(f"keyhole.learning.envs:keyhole/{task}-v0", pixels=pixels)
-    check_env(env.unwrapped, skip_render_check=not pixels)
-    assert env.observation_space["state"].shape == (15,) and "guidance" not in env.observation_space.keys()  # noqa: SIM118
+    env = gymnasium.make(f"keyhole.learning.envs:keyhole/{task}-v0", pixels=pixels, max_steps=9)
+    check_env(env.unwrapped, skip_render_check=task != "catheter_arm")
+    assert env.observation_space["state"].shape == (10 if task == "appendix" else 15,)
+    assert "guidance" not in env.observation_space.keys()  # noqa: SIM118
 
 
 def test_the_reward_and_the_success_rule_are_the_sources():

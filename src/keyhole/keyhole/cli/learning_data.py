@@ -89,6 +89,9 @@ def export(options: Namespace) -> Result:
 
         episodes = chosen(found, options.keep_failures, options.files)
         lerobot.frame_shape(episodes)
+        taken = [name for name in lerobot.FOLDERS if options.out and (options.out / name).exists()]
+        if taken and not (options.out / lerobot.OURS).exists():
+            raise InputError(f"{options.out}: it has a {taken[0]}/ that is no finished export; choose another folder")
         out = new_folder(options.out, records=False, more=lerobot.FOLDERS)
         info = lerobot.export(episodes, out, options.format, options.instruction)
     anatomies = len({episode.anatomy for episode in episodes})

@@ -90,7 +90,7 @@ def _catheter(bag: Bag, pixels: int) -> Iterator[Recording]:
         seen = states[first:-1]
         rows = [contract.split(from_messages.catheter(state, bag.path)) for state in seen]
         groups = {group: np.array([row[group] for row in rows]) for group in rows[0]}
-        episode = Recording(contract, "teleop", states[-1].arrived, states[0].patient, actions[first:], groups)
+        episode = Recording(contract, "bag", states[-1].arrived, states[0].patient, actions[first:], groups)
         episode.diagnostics = {
             "tip_world_m": groups["tip"][:, :3],
             "tip_target_distance_m": np.linalg.norm(groups["target"], axis=1),
@@ -152,7 +152,7 @@ def _arms(bag: Bag, cell: Cell, pixels: int, success: bool) -> Iterator[Recordin
         )
         held, lift_m = observed["guidance"][-1, -2:]
         success |= bool(cut_s and held and lift_m >= GATES["lift"].threshold)
-    episode = Recording(APPENDIX, "teleop", success, bag.path.resolve().name, actions[first:], APPENDIX.split(observed))
+    episode = Recording(APPENDIX, "bag", success, bag.path.resolve().name, actions[first:], APPENDIX.split(observed))
 
     def rendered(k: int) -> Array:
         meshes = {name: streams[topics.tissue_surface(name)].at(t_s[k]) for name in cell.tissue}

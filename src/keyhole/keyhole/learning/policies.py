@@ -16,6 +16,7 @@ from keyhole.learning.contract import RATE_HZ, Contract, Names, Observation, Pol
 
 BUILT_IN = ("expert", "reflex", "random", "hostile")
 TIMEOUT_S, HORIZON = 15.0, 8
+INWARDS = 0.5
 
 
 class Policy(Protocol):
@@ -36,12 +37,14 @@ class Policy(Protocol):
 
 
 class Random:
-    """Holds each random action for up to a second. A hostile one goes at full speed, for up to four."""
+    """Holds each random action for up to a second. A hostile one goes at full speed, for up to four, and
+    mostly into the patient."""
 
     inputs, pixels = (), 0
 
     def __init__(self, contract: Contract, hostile: bool) -> None:
         self._limits, self._hostile = np.array(contract.limits), hostile
+        self._inwards = np.array([("insertion" in name) - ("velocity_z" in name) for name in contract.actions])
         self.reset(0)
 
     def reset(self, seed: int) -> None:
@@ -52,7 +55,7 @@ class Random:
             self._left = int(self._random.integers(RATE_HZ * (4 if self._hostile else 1))) + 1
             self._action = self._random.uniform(-1, 1, len(self._limits))
             if self._hostile:
-                self._action = np.clip(3 * self._action, -1, 1)
+                self._action = np.clip(3 * (self._action + INWARDS * self._inwards), -1, 1)
         self._left -= 1
         return self._action * self._limits
 

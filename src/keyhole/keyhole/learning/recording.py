@@ -31,7 +31,7 @@ class Recording:
     """One episode. Images may be anything that yields its frames, so that none need be in memory."""
 
     contract: Contract
-    mode: str  # who acted: teleop, expert, random or policy
+    mode: str  # who acted: expert, random, policy and so on; bag where only a bag tells
     success: bool
     anatomy: str
     actions: Array
@@ -101,7 +101,7 @@ class Demo:
 
     def __init__(self, path: Path, group: h5py.Group) -> None:
         self.where, self._group = f"{path}: {group.name.rsplit('/', 1)[-1]}", group
-        self.success = bool(np.all(group.attrs.get("success", False)))
+        self.success = self.text("success").lower() in ("true", "1", "1.0")
         self.action_path = "actions" if "actions" in group or "obs/actions" not in group else "obs/actions"
         self.steps = 0
         self.steps = len(self.dataset(self.action_path))

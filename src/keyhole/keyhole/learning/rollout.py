@@ -34,12 +34,9 @@ class Player:
     def __init__(self, job: Job) -> None:
         self.job, self._contract = job, job.setting.contract
         self._policy = job.policy.open(self._contract)
-        wanted = self._policy.pixels if self._policy else 0
-        self._task = task_for(replace(job.setting, pixels=job.setting.pixels or wanted))
-        self._looks = bool(wanted) or bool(
-            self._policy and job.setting.pixels and self._contract.camera in self._policy.inputs
-        )
-        self._films = job.record and bool(job.setting.pixels or wanted)
+        pixels = job.setting.pixels or (self._policy.pixels if self._policy else 0)
+        self._task = task_for(replace(job.setting, pixels=pixels))
+        self._looks, self._films = bool(pixels) and job.policy.mode == "policy", bool(pixels) and job.record
         # Noise would only keep a C-arm moving.
         self._noisy = np.array(self._contract.limits) * ["carm" not in name for name in self._contract.actions]
 

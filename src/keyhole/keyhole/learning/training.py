@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from keyhole.errors import InputError
@@ -23,6 +24,8 @@ class Run:
 
     def __init__(self, out: Path | None, about: Description, settings: dict[str, Any], resume: bool, say: Say) -> None:
         self.about, self._settings, self._say = about, settings, say
+        if not about.camera:
+            torch.set_num_threads(1)  # more only wait for each other on so small a network
         self.resumed: Checkpoint | None = None
         self.step = 0
         if not resume:

@@ -1,5 +1,6 @@
 """A policy as one more client of the topics. On arms it publishes only guarded ones, and ends at the first fault."""
 
+import math
 import sys
 import time
 from typing import Any
@@ -55,18 +56,21 @@ class CatheterLink(_Link):
         self._publisher = node.create_publisher(CatheterCommand, catheter_topics.COMMAND, RELIABLE)
         self._state: Any = None
         self._answer: Any = None
-        self._halted = False
+        self._halted, self._acted_s = False, 0.0
         node.listen(CatheterState, catheter_topics.STATE, self._on_state, ANY)
 
     def _on_state(self, state: CatheterState) -> None:
         if self._state is None or state.episode != self._state.episode:
             self._pilot.begin(state.seed)
+            self._acted_s = messages.seconds(state) - 0.5 / RATE_HZ
         if self._answer is not None and state.header.stamp == self._answer.header.stamp:
             self._publisher.publish(self._answer)  # in lockstep a state is repeated if its answer was lost
         self._state = state
 
     def _observe(self) -> Observation | None:
-        fresh = self._image is not None and self._image.header.stamp == self._state.header.stamp
+        """The image must be from after the last action. In lockstep, that is this instant's."""
+        taken_s = -math.inf if self._image is None else messages.seconds(self._image)
+        fresh = taken_s > max(self._acted_s, messages.seconds(self._state) - STALE_S)
         return self._with_image(from_messages.catheter(self._state, catheter_topics.STATE), "fluoroscopy", fresh)
 
     def halt(self) -> None:
@@ -86,7 +90,7 @@ class CatheterLink(_Link):
                 messages.nanoseconds(state.header.stamp), np.append(action, [0] * 4)
             )
             self._publisher.publish(self._answer)
-            self.steps, self.heard_s = self.steps + 1, time.monotonic()
+            self.steps, self.heard_s, self._acted_s = self.steps + 1, time.monotonic(), messages.seconds(state)
         elif not self._halted:
             self.halt()
         self._halted = action is None
