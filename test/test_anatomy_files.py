@@ -11,6 +11,7 @@ from keyhole.geometry import phantoms
 from keyhole.geometry.labels import load_voxels
 from keyhole.geometry.mesh_files import load_mesh
 from keyhole.geometry.poses import moved, pose
+from keyhole.geometry.refining import volume_m3
 from keyhole.trials import stress
 
 FORMS = {"a.stl": {}, "b.STL": {"file_type": "stl_ascii"}, "a.obj": {}, "a.ply": {}, "b.ply": {"encoding": "ascii"}}
@@ -160,5 +161,5 @@ def test_real_labels_by_name_and_number(data):
     )
     with pytest.raises(InputError, match="several layers"):
         load_voxels(layered, [1], None)
-    with pytest.raises(InputError, match="Gmsh format 1"):
-        load_mesh(data / "anatomy/sofa_liver_tets_cm.msh", "cm")
+    old = load_mesh(data / "anatomy/sofa_liver_tets_cm.msh", "cm")  # its makers' figures
+    assert len(old.faces) == 276 and abs(volume_m3(old)) == pytest.approx(36.6e-6, rel=0.002)

@@ -1,8 +1,8 @@
 """Formulas that are written once and compile under both numba and Warp.
 
-A formula takes and returns numbers, tuples of numbers and arrays. It may call other formulas, `min`, `max`,
-`abs`, those of `keyhole.float3`, and those imported by name from `math`. Write a constant as `f32(0.5)`: a bare one would make numba
-compute in double precision. Declare a variable that a loop changes as `f32(0.0)` or `i32(0)`, as Warp needs.
+A formula takes and returns numbers, tuples of numbers and arrays. It may call other formulas, `min`, `max`, `abs`,
+the functions of `keyhole.float3`, and those imported by name from `math`. Write a constant as `f32(0.5)`: a bare one
+would make numba compute in double precision. Declare a variable that a loop changes as `f32(0.0)` or `i32(0)`.
 """
 
 import math

@@ -94,7 +94,7 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool, layout: s
     # The approach node enables the guard itself, when MoveIt has let go.
     options["enable"] = (virtual or options["enable"]) and not approach
     run = plan(cell, simulation=simulation, **options)
-    actions = _isolate(int(given["domain"]) if given["domain"] else None) if run.isolated else []
+    actions = isolate(int(given["domain"]) if given["domain"] else None) if run.isolated else []
     common = {"namespace": given["namespace"], "output": "screen", "additional_env": {"OPENBLAS_NUM_THREADS": "1"}}
     clock = {"use_sim_time": given["use_sim_time"].lower() == "true" if given["use_sim_time"] else cell.spec.lockstep}
     extras = ["approach"] * approach + ["rviz_handles"] * (given["rviz"] == "true")
@@ -109,7 +109,7 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool, layout: s
                 # moveit_py makes nodes of its own in the same process, which must not all get one name.
                 name=None if node.executable == "approach" else node.name,
                 parameters=[parameters | (clock if given["use_sim_time"] else {})],
-                on_exit=partial(_on_exit, run.out, f"the {node.name} node"),
+                on_exit=partial(on_exit, run.out, f"the {node.name} node"),
                 sigterm_timeout=SCORING_S if "score" in values else STOPPING_S,
                 **common,
             )
@@ -122,7 +122,7 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool, layout: s
     return actions
 
 
-def _on_exit(out: Path, who: str, event: Any, context: LaunchContext) -> Shutdown | None:
+def on_exit(out: Path, who: str, event: Any, context: LaunchContext) -> Shutdown | None:
     """The first process to end ends the launch. If it died, the score must say so."""
     if context.is_shutdown:
         return None
@@ -131,7 +131,7 @@ def _on_exit(out: Path, who: str, event: Any, context: LaunchContext) -> Shutdow
     return Shutdown(reason=f"{who} ended")
 
 
-def _isolate(wanted: int | None) -> list[Any]:
+def isolate(wanted: int | None) -> list[Any]:
     domain = isolation.claim_domain(wanted)
     environment = isolation.isolated_environment(domain)
     return [
@@ -156,7 +156,7 @@ def _ros2_control(run: Plan, common: dict[str, Any]) -> list[Any]:
             parameters=[str(path)],
             # It must outlast the guard, whose stop it runs.
             prefix=[f"{shlex.quote(sys.executable)} -m keyhole_ros.outlast"],
-            on_exit=partial(_on_exit, run.out, "the controller manager"),
+            on_exit=partial(on_exit, run.out, "the controller manager"),
             sigterm_timeout=STOPPING_S,
             **common,
         ),

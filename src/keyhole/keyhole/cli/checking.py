@@ -58,9 +58,12 @@ def _structure(structure: Structure) -> str:
     return ", ".join([*notes, f"margin {spec.margin * 1e3:g} mm"] + ["moving"] * bool(spec.moving))
 
 
-def _body(body: Any) -> str:
+def _body(body: Any, gravity: float) -> str:
     sizes = " × ".join(f"{x * 1e3:.2g}" for x in body.lattice.sizes_m)
-    text = f"{body.volume_m3 * 1e6:.3g} mL in {len(body.lattice.cells):,} cells of {sizes} mm, {body.fixed.sum()} nodes fixed"
+    text = f"{body.volume_m3 * 1e6:.3g} mL in {len(body.lattice.cells):,} cells of {sizes} mm"
+    text += f", {body.fixed.sum()} nodes fixed"
+    if (share := body.unseen_share(gravity)) > 0.01:
+        return f"{text}, {share:.0%} of its weight on supports that the cell does not show"
     return text + ", held up by nothing" * (body.spec.shape == "loaded" and not body.stresses_pa.any())
 
 
@@ -74,7 +77,10 @@ def check(options: Namespace) -> Result:
     found |= {f"anatomy {name}": _structure(structure) for name, structure in cell.anatomy.items()}
     if cell.tissue:
         bodies = import_module("keyhole.tissue.tissue").make_bodies(cell)
-        found |= {f"tissue {name}": _body(body) for name, body in zip(cell.tissue, bodies, strict=True)}
+        found |= {
+            f"tissue {name}": _body(body, cell.spec.physics.gravity)
+            for name, body in zip(cell.tissue, bodies, strict=True)
+        }
     found |= {f"fixture {name}": str(raw["type"]) for name, raw in cell.as_dict()["fixtures"].items()}
     found |= {f"set {name}": ", ".join(members) or "nothing" for name, members in cell.spec.sets.items()}
     warnings = []

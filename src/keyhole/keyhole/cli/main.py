@@ -94,7 +94,13 @@ def _parser() -> argparse.ArgumentParser:
     stress.add_argument("--solver", default="daqp")
     stress.add_argument("--cell", type=Path, metavar="CELL", help="draw shapes from its anatomy, not from phantoms")
 
-    command("compare", "measuring", "compare each fixture with no fixture and with simpler methods, with plots")
+    compare = command(
+        "compare", "measuring", "compare the fixtures, or the tissue, with references and simpler methods"
+    )
+    compare.add_argument(
+        "what", nargs="?", choices=("fixtures", "tissue"), default="fixtures", help="default: fixtures"
+    )
+    compare.add_argument("--solver", choices=("explicit", "vbd"), default="explicit", help="of the tissue")
     return parser
 
 

@@ -77,7 +77,17 @@ def stress(options: Namespace) -> Result:
     return Result(data, "\n".join(lines), not data["failed"])
 
 
+def _compare_tissue(options: Namespace) -> Result:
+    from keyhole.trials.tissue import figures
+
+    found = figures(say, solver=options.solver)
+    table = [[name, f"{value:.3g}" if ", of " in name else f"{value * 1e3:.3f} mm"] for name, value in found.items()]
+    return Result(found, aligned(table))
+
+
 def compare(options: Namespace) -> Result:
+    if options.what == "tissue":
+        return _compare_tissue(options)
     from keyhole.episodes.report import page
     from keyhole.loop.results import new_folder
     from keyhole.trials.comparisons import EXPERIMENTS

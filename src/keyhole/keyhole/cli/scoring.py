@@ -50,7 +50,8 @@ def _compare_anatomy(bag: Bag, cell: Cell, same_anatomy: bool) -> None:
     then = json.loads(bag.provenance.get("anatomy_sha256", "{}"))
     for name, now in anatomy_hashes(cell.spec).items():
         if then.get(name, now) != now:
-            changed = f"{(cell.spec.anatomy.get(name) or cell.spec.tissue[name]).file}: is not the file that {name} was recorded with"
+            file = (cell.spec.anatomy.get(name) or cell.spec.tissue[name]).file
+            changed = f"{file}: is not the file that {name} was recorded with"
             if same_anatomy:
                 raise InputError(f"{changed}; give --cell to use it all the same")
             say(changed)

@@ -46,11 +46,11 @@ def anatomy_hashes(spec: CellSpec) -> dict[str, str]:
 
 
 class BagWriter:
-    def __init__(self, folder: Path, topics: list[Topic], spec: CellSpec) -> None:
+    def __init__(self, folder: Path, topics: list[Topic], spec: CellSpec, compress: bool = True) -> None:
         folder.mkdir(parents=True)
         self._folder, self._topics, self._path = folder, topics, folder / f"{folder.name}_0.mcap"
         self._file = self._path.open("xb")
-        self._writer = Writer(self._file, compression=CompressionType.ZSTD)
+        self._writer = Writer(self._file, compression=CompressionType.ZSTD if compress else CompressionType.NONE)
         self._writer.start(profile="ros2", library="keyhole")
         cell = spec.model_dump(mode="json", exclude_unset=True)
         self._provenance = {

@@ -70,14 +70,14 @@ def score(cell: Cell, episode: Episode, whole: bool = True) -> Score:
         failures += _port_failures(arm, track, arms[name].port_error_m)
     for name, rules in cell.rules.items():
         failures += _measure_fixture(cell, episode, name, rules, arms, whole)
-    soft = _tissue_summary(cell, episode.tissue) if episode.tissue else {}
+    soft = _tissue_summary(cell, episode.tissue, episode.began_s) if episode.tissue else {}
     failures += [f"at {e['t']:.2f} s {e['text']}" for e in soft.get("events", ()) if e["kind"] == "diverged"]
     times_s = [float(np.ptp(track.t_s)) for track in episode.tracks.values()]
     summary = {
         "version": VERSION,
         "passed": not failures,
         "failures": failures,
-        "duration": max(times_s) if times_s else _tissue_times(episode.tissue or TissueLog()).max(initial=0.0),
+        "duration": max(times_s) if times_s else float(episode.tissue_times_s.max(initial=0.0)),
         "arms": {name: _summary(episode.tracks[name], result) for name, result in arms.items()},
         "step_time": _percentiles(episode.step_s),
         "latency": _percentiles(episode.latency_s),
@@ -87,28 +87,25 @@ def score(cell: Cell, episode: Episode, whole: bool = True) -> Score:
     return Score(summary | soft, arms)
 
 
-def _tissue_times(log: TissueLog) -> Floats:
-    return np.array([reading.t_s for reading in log.readings]) - log.began_s
-
-
-def _tissue_summary(cell: Cell, log: TissueLog) -> dict[str, Any]:
+def _tissue_summary(cell: Cell, log: TissueLog, began_s: float) -> dict[str, Any]:
     least, last = np.min([reading.least_volumes for reading in log.readings], axis=0), log.readings[-1]
     bodies = {
         name: {"pieces": int(last.pieces[b]), "volume": volume_m3(log.surfaces[name]), "least_cell_volume": least[b]}
         for b, name in enumerate(cell.tissue)
     }
     events = [
-        {"t": round(t_s - log.began_s, 6), "kind": kind, "text": text}
+        {"t": round(t_s - began_s, 6), "kind": kind, "text": text}
         for reading in log.readings
         for t_s, kind, text in reading.events
     ]
     return {"tissue": bodies, "events": events}
 
 
-def _soft_clearance(cell: Cell, log: TissueLog, arm: Arm, name: str, in_force_s: Floats) -> Curve | None:
+def _soft_clearance(cell: Cell, episode: Episode, arm: Arm, name: str, in_force_s: Floats) -> Curve | None:
     """As the simulator measured it, from the measured joints to the live surface."""
-    t_s, column = _tissue_times(log), arm.index * len(cell.tissue) + list(cell.tissue).index(name)
-    values = np.array([reading.clearances[column] for reading in log.readings])
+    assert episode.tissue is not None
+    t_s, column = episode.tissue_times_s, arm.index * len(cell.tissue) + list(cell.tissue).index(name)
+    values = np.array([reading.clearances[column] for reading in episode.tissue.readings])
     after = in_force_s[np.minimum(np.searchsorted(in_force_s, t_s - 1e-6), len(in_force_s) - 1)]
     kept = (np.abs(after - t_s) < 5 * cell.period_s) & np.isfinite(values)
     return Curve(t_s[kept], values[kept], cell.margin_m(name)) if kept.any() else None
@@ -135,7 +132,7 @@ def _port_failures(arm: Arm, track: Track, error_m: Floats) -> Iterator[str]:
     if error_m[k] > allowed_m[k]:
         yield (
             f"{arm.name}: port error {error_m[k] * 1e3:.2f} mm at {track.t_s[k]:.2f} s, "
-            f"over the {allowed_m[k] * 1e3:.2f} mm allowed"
+            f"over the {max(allowed_m[k], 0) * 1e3:.2f} mm allowed"
         )
 
 
@@ -158,7 +155,7 @@ def _measure_fixture(
         if not own or not len(steps):
             continue
         if name in cell.tissue and episode.tissue is not None:
-            if (soft := _soft_clearance(cell, episode.tissue, arm, name, track.t_s[steps])) is None:
+            if (soft := _soft_clearance(cell, episode, arm, name, track.t_s[steps])) is None:
                 continue
             result.clearances[name], t_s, gaps_m = soft, soft.t_s, soft.value_m - soft.margin_m
         elif name in cell.anatomy:

@@ -50,9 +50,8 @@ def _view(cell: Cell, episode: Episode, log: TissueLog) -> str:
     return pictures.uri(figure)
 
 
-def _forces(cell: Cell, log: TissueLog) -> str:
+def _forces(cell: Cell, t_s: Floats, log: TissueLog) -> str:
     figure, axes = pictures.chart("time (s)", "force (N)")
-    t_s = np.array([reading.t_s for reading in log.readings]) - log.began_s
     forces = np.linalg.norm(np.reshape([reading.forces for reading in log.readings], (len(t_s), -1, 3)), axis=2)
     for name, colour, force in zip(cell.arms, pictures.SERIES, forces.T, strict=False):
         axes.plot(t_s, force, color=colour, linewidth=1.2, label=name)
@@ -63,4 +62,8 @@ def sections(cell: Cell, episode: Episode, summary: dict[str, Any]) -> list[tupl
     if (log := episode.tissue) is None:
         return []
     found = [("Tissue", " ".join(f"{line}." for line in story(summary)), [_view(cell, episode, log)])]
-    return found + [("Force", "Of the tissue on each instrument.", [_forces(cell, log)])] if cell.arms else found
+    return (
+        [*found, ("Force", "Of the tissue on each instrument.", [_forces(cell, episode.tissue_times_s, log)])]
+        if cell.arms
+        else found
+    )

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -127,14 +128,27 @@ def _with_vtk(path: Path) -> Arrays:
     return _joined([(vtk_to_numpy(surface.GetPoints().GetData()), faces)])
 
 
+def _read_gmsh_1(path: Path) -> Any:
+    """SOFA's meshes are still in this format, which meshio does not read."""
+    import meshio
+
+    found = re.fullmatch(r"\$NOD\s+\d+(.*)\$ENDNOD\s+\$ELM\s+\d+(.*)\$ENDELM\s*", path.read_text("ascii"), re.DOTALL)
+    if found is None:
+        raise ValueError("a section has no end")
+    nodes, rows = np.loadtxt(io.StringIO(found[1]), ndmin=2), [line.split() for line in found[2].strip().splitlines()]
+    index, kinds = {int(tag): k for k, tag in enumerate(nodes[:, 0])}, meshio.gmsh.gmsh_to_meshio_type
+    cells = [
+        (kinds[int(kind)], [[index[int(tag)] for tag in row[5:]] for row in rows if row[1] == kind])
+        for kind in sorted({row[1] for row in rows})
+    ]
+    return meshio.Mesh(nodes[:, 1:], cells)
+
+
 def _with_meshio(path: Path) -> Arrays:
     import meshio
 
-    with path.open("rb") as file:
-        if file.read(4) == b"$NOD":
-            raise ValueError("it is in Gmsh format 1; save it as format 2 or 4")
-    with contextlib.redirect_stderr(io.StringIO()) as warnings:
-        mesh = meshio.gmsh.read(path)
+    with path.open("rb") as file, contextlib.redirect_stderr(io.StringIO()) as warnings:
+        mesh = _read_gmsh_1(path) if file.read(4) == b"$NOD" else meshio.gmsh.read(path)
     if "not closed" in warnings.getvalue():
         raise ValueError("a section has no end")
     faces = [block.data[:, :3] for block in mesh.cells if block.type.startswith("triangle")]

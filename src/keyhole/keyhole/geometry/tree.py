@@ -34,9 +34,9 @@ class Tree:
     def refit(
         self, vertices: Floats, faces: Array, velocities: Floats, per_s: float, share: float
     ) -> tuple[float, float]:
-        """Follow new vertices. `faces` are in the tree's `order`, as are `velocities`, which take `share` of the change.
+        """Follow new vertices. Returns the farthest that one has moved, and the highest speed.
 
-        Returns the farthest that a vertex has moved, and the highest speed.
+        `faces` are in the tree's `order`, as are `velocities`, which take `share` of their change.
         """
         return _refit(vertices, faces, self.triangles, self.nodes, velocities, per_s, share)
 

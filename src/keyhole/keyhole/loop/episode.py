@@ -46,11 +46,15 @@ class Episode:
     slack_steps: int = 0
     rejected_steps: int = 0
     tissue: TissueLog | None = None
+    began_s: float = 0.0  # its time zero, by the recording's own clock
+
+    @property
+    def tissue_times_s(self) -> Floats:
+        return np.array([reading.t_s for reading in self.tissue.readings] if self.tissue else []) - self.began_s
 
     def shift(self, by_s: float) -> None:
         for track in self.tracks.values():
             track.t_s, track.request_t_s = (track.t_s + by_s).round(9), (track.request_t_s + by_s).round(9)
-        if self.tissue is not None:
-            self.tissue.began_s -= by_s
+        self.began_s -= by_s
         self.poses = {name: (t_s + by_s, poses) for name, (t_s, poses) in self.poses.items()}
         self.sets, self.faults = ([(t_s + by_s, text) for t_s, text in events] for events in (self.sets, self.faults))

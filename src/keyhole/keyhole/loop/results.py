@@ -47,7 +47,7 @@ def note_crashes(out: Path, lines: list[str]) -> None:
 
 
 def set_aside(out: Path, names: list[str]) -> None:
-    earlier = [out / name for name in names if (out / name).exists()]
+    earlier = [out / name for name in dict.fromkeys(names) if (out / name).exists()]
     if earlier:
         folder = next(path for n in count(1) if not (path := out / f"earlier_{n}").exists())
         folder.mkdir()

@@ -23,6 +23,5 @@ class Reading(NamedTuple):
 
 @dataclass
 class TissueLog:
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)  # on the recording's own clock
     surfaces: dict[str, Mesh] = field(default_factory=dict)  # the last of each body
-    began_s: float = 0.0  # on the readings' clock

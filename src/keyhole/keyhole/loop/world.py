@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from keyhole.tissue.body import Body
     from keyhole.tissue.tissue import Tissue
 
+MAX_RISE_N_PER_S = 500.0  # faster than any tissue's, so that only a numerical failure is kept from an arm
 READING_S = 0.01  # how often the tissue is measured, and the guard gets each protected surface
 
 
@@ -35,14 +36,18 @@ class Plant:
         )
         self.protected = [name for name in cell.tissue if cell.rules[name]]
         self._trees: dict[str, tuple[Tree, Any, Any, Floats]] = {}
-        self._told = 0
+        self._told, self._loads_n = 0, [0.0] * len(self.arms)
 
     def step_tissue(self) -> None:
         """After the arms have stepped."""
         if self.tissue is not None:
             self.tissue.step([arm.position for arm in self.arms])
             for a, arm in enumerate(self.arms):
-                arm.load(*self.tissue.wrench(a))
+                force_n, torque_n_m = self.tissue.wrench(a)
+                size_n = math.hypot(*force_n)
+                self._loads_n[a] = min(size_n, self._loads_n[a] + MAX_RISE_N_PER_S * self.cell.period_s)
+                share = self._loads_n[a] / size_n if size_n else 0.0
+                arm.load(share * force_n, share * torque_n_m)
 
     def surfaces(self) -> dict[str, Mesh]:
         return {name: self.tissue.surface(name) for name in self.tissue.names} if self.tissue else {}

@@ -18,6 +18,7 @@ from keyhole.tissue.meshing import mesh_body
 
 # Each hourglass mode's axes, and its sign at each corner.
 MODES = ([0, 1], [0, 2], [1, 2], [0, 1, 2])
+WARP_STIFFENING = 10.0
 MODE_SIGNS = np.array([CORNERS[:, axes].prod(axis=1) for axes in MODES])
 
 
@@ -29,6 +30,7 @@ class Body:
     homes: Indices  # the cell that carries each vertex of the skin
     stresses_pa: Floats  # (cells, 3, 3), in world
     bends: Floats  # (cells, 4, 3): the force in each hourglass mode, by volume [N/m³]
+    unseen: Floats  # (nodes, 3): the force of supports that the cell does not show, by mass [m/s²]
 
     @classmethod
     def load(cls, spec: TissueSpec) -> "Body":
@@ -40,7 +42,9 @@ class Body:
         lattice, skin = mesh_body(organ.surface, organ.axes, organ.spec.cell_size)
         count = len(lattice.cells)
         homes = lattice.homes(skin.vertices, np.arange(count))
-        body = cls(organ.spec, lattice, skin, homes, np.zeros((count, 3, 3)), np.zeros((count, 4, 3)))
+        body = cls(
+            organ.spec, lattice, skin, homes, np.zeros((count, 3, 3)), np.zeros((count, 4, 3)), 0 * lattice.nodes
+        )
         if organ.spec.fixed and not body.fixed.any():
             low, high = skin.bounds.round(4).tolist()
             raise InputError(f"fixed: no box holds any of it; in world it lies between {low} and {high}")
@@ -78,6 +82,10 @@ class Body:
         ]
         return modulus / 16 * lattice.volumes_m3[:, None] * np.column_stack(shares)
 
+    def unseen_share(self, gravity: float) -> float:
+        """How much of its weight rests on supports that the cell does not show."""
+        return float(np.average(self.unseen[:, 2], weights=self.masses_kg * ~self.fixed + 1e-30) / max(gravity, 1e-9))
+
     def materials(self) -> Floats:
         """The rows that `mechanics` reads."""
         lattice, (shear, bulk) = self.lattice, self.lame_pa
@@ -92,11 +100,14 @@ class Body:
         rows[:, m.BULK] = volumes * (shear + (bulk - shear) / (off_centre * np.roll(off_centre, 1, 1)).mean(axis=1))
         rows[:, m.PRESSURE], rows[:, m.PER_VOLUME] = volumes * pressure, np.linalg.det(per_edge)
         rows[:, m.BEND_XY : m.BEND_XYZ + 1], rows[:, m.PER_MASS] = self.bending, 1 / (self.spec.density * volumes)
+        rows[:, m.PER_AREA] = 1 / (4 * lattice.sizes_m.max()) ** 2
+        rows[:, m.WARP] = WARP_STIFFENING * self.spec.modulus * volumes * rows[:, m.PER_AREA]
         return rows
 
     def loads_n(self, gravity: float) -> Floats:
-        """Each node's weight, and what the hourglass modes hold of it."""
-        loads = np.zeros_like(self.lattice.nodes)
+        """Each node's weight, less what its hourglass modes hold, and unseen supports unless it is cut off."""
+        anchored = np.isin(self.lattice.pieces, self.lattice.pieces[self.fixed])
+        loads = self.unseen * (anchored * self.masses_kg)[:, None]
         np.add.at(loads, self.lattice.cells, -MODE_SIGNS.T @ self.bends * self.lattice.volumes_m3[:, None, None])
         loads[:, 2] -= gravity * self.masses_kg
         return loads

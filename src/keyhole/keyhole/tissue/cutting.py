@@ -46,7 +46,8 @@ def cut(body: Body, nodes: Floats, vertices: Floats, height: Height, reached: Re
     renumbered = np.full(len(old.cells), -1)
     renumbered[origin] = np.where(parted[origin], -1, np.arange(len(origin)))
     homes[: len(vertices)] = np.where(renumbered[body.homes] < 0, homes[: len(vertices)], renumbered[body.homes])
-    return Body(body.spec, lattice, skin, homes, body.stresses_pa[origin], body.bends[origin]), used % len(nodes)
+    used %= len(nodes)
+    return Body(body.spec, lattice, skin, homes, body.stresses_pa[origin], body.bends[origin], body.unseen[used]), used
 
 
 def _rehome(lattice: Lattice, skin: Mesh, cells: tuple[Indices, Indices], vertices: tuple[Indices, Indices]) -> Indices:

@@ -43,7 +43,7 @@ _steps_for = inner(steps_for)
 
 
 @inner
-def _push_cells(solids: Solids, island: int, dt: float) -> None:
+def push_cells(solids: Solids, island: int, dt: float) -> None:
     cells, materials, edges, ahead, momenta = solids.cells, solids.materials, solids.edges, solids.ahead, solids.momenta
     for body in solids.bodies:
         if body.island == island:
@@ -80,7 +80,7 @@ def _advance_island(solids: Solids, contacts: Contacts, chosen: Array, island: i
     dt = f32(seconds / max(steps, 1))
     for step in range(steps + 1 if steps else 0):
         if step:
-            _push_cells(solids, island, dt)
+            push_cells(solids, island, dt)
             push_contacts(solids, contacts, chosen[:count], dt)
         _move_nodes(solids, island, dt if step else f32(0.0), dt if step < steps else f32(0.0))
 

@@ -2,16 +2,18 @@
 
 import math
 
+from keyhole import float3
 from keyhole.compiled import Array, Record, inner, kernel
 from keyhole.float3 import assign, at, packed, unpacked
 from keyhole.geometry.vectors import ZERO, add, along, cross, dot, put, scale, sub, vec
 from keyhole.portable import f32
 from keyhole.tissue import touching
-from keyhole.tissue.mechanics import EDGES, FRAME_ROWS, IMPULSE, MASS, NORMAL, TARGET, gauge_cell
+from keyhole.tissue.mechanics import EDGES, FRAME_ROWS, IMPULSE, MASS, NORMAL, PER_MASS, TARGET, gauge_cell
 from keyhole.tissue.model import SLEEP_S, Contacts, Skins, Solids
 from keyhole.tissue.touching import FIRST_TOOL
 
 STILL_M_PER_S = 2e-5
+BRISK = 0.05  # of a cell in a frame
 LOST_M = 50.0  # a piece that has fallen this far stops, before single precision fails it
 
 
@@ -38,29 +40,44 @@ def _damp(solids: Solids, seconds: float) -> None:
 
 
 @inner
+def _gauge_cells(solids: Solids, body: Record, moved: Array) -> tuple[float, float, int]:
+    """The highest squared frequency, the least volume, and how many cells are inverted."""
+    cells, materials, edges = solids.cells, solids.materials, solids.edges
+    least, highest, total, inverted = f32(1.0), f32(0.0), f32(0.0), 0
+    for c in range(body.first_cell, body.end_cell):
+        volume, squared_frequency = gauge_cell(cells, materials, edges, moved, c)
+        least, highest, total = min(least, volume), max(highest, squared_frequency), total + volume
+        inverted += volume <= 0.0
+    return highest if math.isfinite(total) else math.inf, least, inverted
+
+
+@inner
 def _gauge(solids: Solids, seconds: float) -> None:
-    cells, materials, edges, moved = solids.cells, solids.materials, solids.edges, solids.moved
+    moved, momenta, per_mass = solids.moved, solids.momenta, solids.per_mass
     for body in solids.bodies:
         if body.still_s > SLEEP_S:
             continue
-        body.still_s += seconds
+        body.squared_frequency, body.least_volume, body.inverted = _gauge_cells(solids, body, moved)
+        body.at_rest, squared = body.at_rest or body.squared_frequency, f32(0.0)
         for n in range(body.first_node, body.end_node):
-            velocity = scale(unpacked(at(solids.momenta, n)), solids.per_mass[n])
-            if not dot(velocity, velocity) < STILL_M_PER_S**2:
-                body.still_s = 0.0
-                break
-        least, highest, total, inverted = f32(1.0), f32(0.0), f32(0.0), 0
-        for c in range(body.first_cell, body.end_cell):
-            volume, squared_frequency = gauge_cell(cells, materials, edges, moved, c)
-            least, highest, total = min(least, volume), max(highest, squared_frequency), total + volume
-            inverted += volume <= 0.0
-        body.least_volume, body.inverted = least, inverted
-        body.squared_frequency = highest if math.isfinite(total) else math.inf
+            velocity = at(momenta, n) * per_mass[n]
+            squared = max(squared, float3.dot(velocity, velocity))
+        speed = math.sqrt(squared)
+        body.still_s = body.still_s + seconds if speed < STILL_M_PER_S else 0.0
+        if speed * seconds > BRISK * body.size:  # the step must also suit the strain that this frame brings
+            ahead_s = f32(min(seconds, 0.5 * body.size / speed))
+            for n in range(body.first_node, body.end_node):
+                assign(solids.ahead, n, at(moved, n) + at(momenta, n) * (per_mass[n] * ahead_s))
+            body.squared_frequency = max(body.squared_frequency, _gauge_cells(solids, body, solids.ahead)[0])
 
 
 @inner
 def _share_masses(solids: Solids, contacts: Contacts) -> None:
-    """Contacts on the same nodes divide their masses, so that together they cannot overshoot."""
+    """Contacts on the same nodes divide their masses, so that together they cannot overshoot.
+
+    A contact is as stiff as its mass over the step squared. That must not grow as strain shortens the step, which
+    would strain it more. Nor may a fixed node count as heavy, which would lever a free one beside it.
+    """
     crowding, count = contacts.crowding, contacts.count[0]
     for n in range(len(crowding) if count else 0):
         crowding[n] = 0.0
@@ -68,10 +85,12 @@ def _share_masses(solids: Solids, contacts: Contacts) -> None:
         for k in range(count):
             per_mass = 0.0
             for corner in range(8 if contacts.pairs[k, 1] < 0 else 16):
-                n, share = solids.cells[contacts.pairs[k, corner >> 3], corner & 7], abs(contacts.shares[k, corner])
+                cell = contacts.pairs[k, corner >> 3]
+                n, share = solids.cells[cell, corner & 7], abs(contacts.shares[k, corner])
                 crowding[n] += share * summing
-                per_mass += share * crowding[n] * solids.per_mass[n]
-            contacts.shares[k, MASS] = 1.0 / per_mass if per_mass > 0.0 else 0.0
+                per_mass += share * crowding[n] * (solids.per_mass[n] or solids.materials[cell, PER_MASS])
+            body = solids.bodies[solids.cells[contacts.pairs[k, 0], EDGES] // 3]
+            contacts.shares[k, MASS] = body.softening / per_mass
 
 
 @inner
@@ -87,8 +106,12 @@ def _join_islands(solids: Solids, contacts: Contacts) -> None:
             for body in solids.bodies:
                 body.island = kept if body.island == joined else body.island
     for body in solids.bodies:
+        now = at_rest = 0.0
         for other in solids.bodies:
-            body.still_s = min(body.still_s, other.still_s) if other.island == body.island else body.still_s
+            if other.island == body.island:
+                body.still_s = min(body.still_s, other.still_s)
+                now, at_rest = max(now, other.squared_frequency), max(at_rest, other.at_rest)
+        body.softening = min(1.0, at_rest / now)
 
 
 @kernel
@@ -107,8 +130,8 @@ def prepare(solids: Solids, skins: Skins, contacts: Contacts, frames: Array, too
         touching.touch_tools(solids, skins, contacts, frame, tools)
         touching.touch_table(solids, skins, contacts, frame)
         touching.touch_pieces(solids, skins, contacts, frame)
-        _share_masses(solids, contacts)
         _join_islands(solids, contacts)
+        _share_masses(solids, contacts)
     return highest
 
 
@@ -125,7 +148,7 @@ def _conclude(solids: Solids, skins: Skins, contacts: Contacts, frame: Record, t
             normal = unpacked(at(contacts.frames, rows + NORMAL))
             stretch = along(error, normal, -dot(normal, error)) if dot(normal, error) < 0.0 else ZERO
             put(skins.touches[about.patch, about.slot].stretch, stretch)
-        if about.slot >= FIRST_TOOL:
+        if about.slot >= FIRST_TOOL and math.isfinite(dot(force, force)):
             tool = tools[about.slot - FIRST_TOOL]
             put(tool.force, add(vec(tool.force), force))
             put(tool.torque, add(vec(tool.torque), cross(vec(about.point), force)))

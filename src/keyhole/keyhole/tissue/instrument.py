@@ -13,10 +13,11 @@ from keyhole.robots.arm import Arm
 from keyhole.robots.kinematics import in_world, new_poses, place
 from keyhole.tissue.touching import HOLD
 
-JAW_FRICTION = 0.8  # serrated
+JAW_FRICTION = 0.8  # of their serrated faces, which closed jaws hide
 SQUEEZE = 0.8  # jaws stall at this share of the opening at which both first pressed
 SHUT_RAD = 0.15  # scissors have cut
 LET_GO_RAD = 0.03
+EASE_RAD = 0.02  # in a frame
 THIN_RAD = 0.3  # closed jaws are one rod. This far open, each is half of it
 
 PART = record(frame=int, ends=(2, 3))
@@ -33,13 +34,14 @@ class Instrument:
         self.cuts, self._frames = bool(arm.spec.tool and arm.spec.tool.cuts), robot.chain.frames
         self._parts = np.array([(body.frame, (body.capsule.a, body.capsule.b)) for body in rigid], PART)
         self._poses, self._hinges = new_poses(len(self._frames)), np.zeros(len(jaws) // 2, HINGE)
-        tools["radius"][: len(rigid)], tools["friction"][len(rigid) :] = [b.capsule.radius for b in rigid], JAW_FRICTION
+        tools["radius"][: len(rigid)] = [body.capsule.radius for body in rigid]
         for hinge in self._hinges:
             tip, jaw = robot.chain.links[urdf.TIP_LINK], jaws[0].capsule
             hinge["frame"], hinge["length"], hinge["radius"] = tip.frame, np.linalg.norm(jaw.b - jaw.a), jaw.radius
             hinge["in_frame"] = tip.in_frame[:3].T
             hinge["in_frame"][3] -= hinge["length"] * hinge["in_frame"][2]
         self.has_jaws, self.opening, self.closing = bool(jaws), 0.0, False
+        self._felt = 0.0
         self.pinched_at = 0.0  # the opening at which both jaws pressed, while they do
         self.holds, self.offsets, self.held = np.zeros(0, HOLD), np.zeros((0, 3)), -1
         self.move(arm.start)
@@ -57,7 +59,8 @@ class Instrument:
         if self.has_jaws:
             opening = max(float(q[-1]), 0.0)
             self.opening, self.closing = opening, opening < self.opening - 1e-6
-        felt = max(self.opening, SQUEEZE * self.pinched_at)
+        # Jaws that have let go of something do not snap shut on it.
+        felt = self._felt = max(self.opening, SQUEEZE * self.pinched_at, self._felt - EASE_RAD)
         _place(self._frames, self._poses, q, self._parts, self._hinges, felt, self.tools)
         if self.held >= 0:
             _carry(self._hinges, self.offsets, self.holds)
@@ -65,6 +68,7 @@ class Instrument:
     def wish(self, pinching: bool) -> Literal["grasp", "release", "cut"] | None:
         """After a frame. `pinching` is whether both jaws press on one piece."""
         if not self.pinched_at:
+            pinching |= self.cuts and bool(self.tools["ghost"][-2:].any())
             self.pinched_at = self.opening * (pinching and self.opening > (SHUT_RAD if self.cuts else LET_GO_RAD))
             return None
         stalled = self.opening <= SQUEEZE * self.pinched_at
@@ -102,6 +106,9 @@ class Instrument:
         self.holds["cell"], self.holds["corner"], self.holds["tool"] = cells, corners, self.first + len(self.tools) - 1
         _carry(self._hinges, self.offsets, self.holds)
 
+    def enter_cut(self) -> None:
+        self.tools["ghost"][-2:] = True
+
     def release(self) -> None:
         self.held, self.holds, self.pinched_at = -1, self.holds[:0], 0.0
 
@@ -129,7 +136,7 @@ def _place(frames: Array, poses: Array, q: Array, parts: Array, hinges: Array, o
             cosine, sine, side = math.cos(0.5 * opening), math.sin(0.5 * opening), 2.0 * k - 1.0
             root = add(vec(hinge.origin), rotate(hinge.axes, scale((0.0, side * cosine, -sine), back)))
             tool = tools[len(parts) + k]
-            tool.radius = hinge.radius - back
+            tool.radius, tool.friction = hinge.radius - back, JAW_FRICTION * 2.0 * back / hinge.radius
             _sweep(tool, root, along(root, rotate(hinge.axes, (0.0, side * sine, cosine)), hinge.length))
 
 

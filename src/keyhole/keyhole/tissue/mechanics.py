@@ -13,15 +13,18 @@ from keyhole.portable import f32, formula
 # A row of `cells` is eight nodes, then the row of `edges` at which its body's three begin.
 EDGES = 8
 # A row of `materials`. Its moduli are multiplied by the tissue's volume, for gradients that are 4 edges long.
-X, Y, Z, XX, YY, ZZ, XY, XZ, YZ, BULK, PRESSURE, PER_VOLUME, BEND_XY, BEND_XZ, BEND_YZ, BEND_XYZ, PER_MASS = range(17)
-MATERIAL_WIDTH = 17
+X, Y, Z, XX, YY, ZZ, XY, XZ, YZ, BULK, PRESSURE, PER_VOLUME = range(12)
+BEND_XY, BEND_XZ, BEND_YZ, BEND_XYZ, WARP, PER_AREA, PER_MASS, MATERIAL_WIDTH = range(12, 20)
 # A row of `shares`: the eight corners of a contact's cell, those of the other's, then these. A weld has no friction.
 MASS, FRICTION, SHARE_WIDTH, WELD = 16, 17, 18, -1.0
 # The vectors of a contact, which are consecutive rows of `frames`.
 NORMAL, TARGET, VELOCITY, IMPULSE, FRAME_ROWS = range(5)
 
 VISCOSITY = 0.1  # stresses look this share of a step ahead, which damps what only the lattice can resolve
-CRUSHED, CRUSH_STIFFENING = 0.6, 10.0  # under this share of its volume a cell stiffens, so that it does not invert
+# Under a share of its volume a cell stiffens, over a span of it, so that it does not invert.
+CRUSHED, CRUSH_SPAN, CRUSH_STIFFENING = 0.6, 0.4, 10.0
+# So do its hourglass modes when a point presses on one corner. These are their squared size beside the cell's.
+WARPED, WARP_SPAN = 0.04, 0.25
 
 
 @formula
@@ -47,7 +50,8 @@ def shape_of(cells: Array, materials: Array, edges: Array, moved: Array, c: int)
 def pressure_of(materials: Array, c: int, volume: float) -> float:
     """The slope of the cell's energy by its volume, as a share of that at rest."""
     crushed = max(f32(CRUSHED) - volume, f32(0.0))
-    squeeze = volume - f32(1.0) - f32(CRUSH_STIFFENING) * crushed * crushed
+    curved = min(crushed, f32(CRUSH_SPAN))
+    squeeze = volume - f32(1.0) - f32(CRUSH_STIFFENING) * curved * (crushed + crushed - curved)
     return materials[c, BULK] * squeeze - materials[c, PRESSURE]
 
 
@@ -61,10 +65,12 @@ def push_cell(cells: Array, materials: Array, edges: Array, ahead: Array, moment
     pz = (gx * materials[c, XZ] + gy * materials[c, YZ] + gz * materials[c, ZZ] + cross(gx, gy) * pressure) * dt
     ax, ay, az = materials[c, X], materials[c, Y], materials[c, Z]
     turn = px * ay + py * ax
-    qxy = xy * (materials[c, BEND_XY] * dt) + turn
-    qxz = xz * (materials[c, BEND_XZ] * dt) + px * az + pz * ax
-    qyz = yz * (materials[c, BEND_YZ] * dt) + py * az + pz * ay
-    qxyz = xyz * (materials[c, BEND_XYZ] * dt) + turn * az + pz * (ax * ay)
+    warped = dot(xy, xy) + dot(xz, xz) + dot(yz, yz) + dot(xyz, xyz)
+    more = materials[c, WARP] * min(max(warped * materials[c, PER_AREA] - f32(WARPED), f32(0.0)), f32(WARP_SPAN))
+    qxy = xy * ((materials[c, BEND_XY] + more) * dt) + turn
+    qxz = xz * ((materials[c, BEND_XZ] + more) * dt) + px * az + pz * ax
+    qyz = yz * ((materials[c, BEND_YZ] + more) * dt) + py * az + pz * ay
+    qxyz = xyz * ((materials[c, BEND_XYZ] + more) * dt) + turn * az + pz * (ax * ay)
     _push_side(cells, momenta, c, 0, px, qxy - py, qxz - pz, qxyz - qyz)
     back = f32(-1.0)
     _push_side(cells, momenta, c, 4, px * back, (qxy + py) * back, (qxz + pz) * back, (qxyz + qyz) * back)
@@ -88,12 +94,14 @@ def gauge_cell(cells: Array, materials: Array, edges: Array, moved: Array, c: in
     ax, ay, az = materials[c, X], materials[c, Y], materials[c, Z]
     sx, sy, sz = one + ax * ax, one + ay * ay, one + az * az
     cx, cy, cz = cx * per_volume, cy * per_volume, cz * per_volume
-    bulk = materials[c, BULK] * (one + f32(2.0 * CRUSH_STIFFENING) * max(f32(CRUSHED) - volume, f32(0.0)))
+    crushed = min(max(f32(CRUSHED + 0.1) - volume, f32(0.0)), f32(CRUSH_SPAN))  # with room for more
+    bulk = materials[c, BULK] * (one + f32(2.0 * CRUSH_STIFFENING) * crushed)
     stiffness = bulk * (dot(cx, cx) * sy * sz + dot(cy, cy) * sx * sz + dot(cz, cz) * sx * sy)
     shear = max(max(materials[c, XX], materials[c, YY]), materials[c, ZZ])
     shear += abs(materials[c, XY]) + abs(materials[c, XZ]) + abs(materials[c, YZ])
     longest = sqrt(max(max(dot(gx, gx), dot(gy, gy)), dot(gz, gz)))
     stiffness += (f32(1.5) * shear + abs(pressure_of(materials, c, volume)) * per_volume * longest) * sx * sy * sz
+    stiffness = max(stiffness, f32(3.0 * WARP_SPAN) * materials[c, WARP] + f32(1.5) * shear)
     return volume, f32(64.0) * stiffness * materials[c, PER_MASS]
 
 

@@ -14,11 +14,11 @@ from keyhole.tissue.lattice import weights_at
 
 MAX_CONTACTS = 40_000
 SLEEP_S = 0.2  # a body that has been still this long costs nothing, until something comes near it
-# `squared_frequency`, `least_volume` and how long it has been `still_s` are measured each frame.
+# From `squared_frequency` on, the fields are measured each frame. `at_rest` keeps its first value.
 BODY = record(
     first_cell=int, end_cell=int, first_node=int, end_node=int, first_vertex=int, end_vertex=int,
-    size=float, damping=float, friction=float, squared_frequency=float, least_volume=float, inverted=int, island=int,
-    still_s=float,
+    size=float, damping=float, friction=float, squared_frequency=float, at_rest=float, least_volume=float,
+    inverted=int, island=int, still_s=float, softening=float,
 )  # fmt: skip
 PIECE = record(body=int, anchored=bool, lost=bool, mass=float, low=3, high=3)
 # The faces of one cell that look one way. The middle of the first, its probe, stands for them against all but tools.
@@ -27,7 +27,7 @@ PATCH = record(
     at=3, travel=3, reach=float, partner=int, next=int,
 )  # fmt: skip
 # What a patch keeps of its contact with one thing from frame to frame.
-TOUCH = record(frame=int, slack=float, born=bool, stretch=3)
+TOUCH = record(frame=int, slack=float, firming=float, born=bool, stretch=3)
 CONTACT = record(patch=int, slot=int, point=3)
 
 
@@ -83,7 +83,7 @@ def solids_of(bodies: Sequence[Body], gravity: float) -> Solids:
     counts = {"cell": [len(x.cells) for x in lattices], "node": [len(x.nodes) for x in lattices]}
     for name, each in (counts | {"vertex": [len(body.homes) for body in bodies]}).items():
         rows[f"first_{name}"], rows[f"end_{name}"] = _firsts(each)[:-1], _firsts(each)[1:]
-    rows["size"] = [lattice.sizes_m.max() for lattice in lattices]
+    rows["size"], rows["least_volume"] = [lattice.sizes_m.max() for lattice in lattices], 1
     rows["damping"], rows["friction"] = np.transpose([(body.spec.damping, body.spec.friction) for body in bodies])
     piece_counts = [lattice.pieces.max() + 1 for lattice in lattices]
     node_pieces = np.concatenate([x.pieces + first for x, first in zip(lattices, _firsts(piece_counts), strict=False)])

@@ -1,7 +1,8 @@
 """The stress with which organs that were measured under gravity hold their measured shapes.
 
 A shape does not tell its stress, so this takes the least one that carries every weight to the fixed nodes and
-the table, through whatever lies between.
+the table, through whatever lies between. A fixed organ that would topple under that stress must have been held by
+something that the cell does not show, so it carries only as much of its weight as it safely can.
 """
 
 from collections.abc import Sequence
@@ -18,7 +19,9 @@ from keyhole.tissue.mechanics import FRAME_ROWS, NORMAL
 from keyhole.tissue.model import Contacts, Solids
 
 RESTING_M = 0.0005  # a gap that a measurement cannot tell from none
-SIDEWAYS = 0.01  # a support's stiffness along its surface, as a share of that across it
+SIDEWAYS = 0.1  # a support's stiffness along its surface, as a share of that across it
+STEADY_RAD, LIMP_RAD = 0.4, 2.0  # how far its weight turns it, if laid on any side. A column topples at 1.3
+ROUGHLY, CLOSELY = (0.05, 400), (2e-3, 1200)  # a solve's tolerance, and its most iterations
 MAX_PULL = 0.5  # of the weight: supports that would have to pull this hard are not holding the organ up
 
 
@@ -83,16 +86,30 @@ def prestressed(bodies: Sequence[Body], solids: Solids, contacts: Contacts) -> l
 
     diagonal = np.repeat(back.power(2) @ stiffness.ravel() + spring * back_across.power(2).sum(axis=1), 3)
     shape = (diagonal.size,) * 2
-    shift = cg(
-        LinearOperator(shape, forces, dtype=float), weights.ravel(), rtol=2e-3, M=sparse.diags_array(1 / diagonal),
-        maxiter=5000,
-    )[0].reshape(-1, 3)  # fmt: skip
+
+    def solve(loads: Floats, precision: tuple[float, int]) -> Floats:
+        operator, scaling = LinearOperator(shape, forces, dtype=float), sparse.diags_array(1 / diagonal)
+        return cg(operator, loads.ravel(), rtol=precision[0], maxiter=precision[1], M=scaling)[0].reshape(-1, 3)
+
+    gradients = [(modes @ solve(np.roll(weights, k, axis=1), ROUGHLY)).reshape(-1, 7, 3)[:, :3] for k in range(3)]
+    turns = np.max([np.linalg.norm(g - g.transpose(0, 2, 1), axis=(1, 2)) / 8**0.5 for g in gradients], axis=0)
+    ranges = [(slice(b["first_cell"], b["end_cell"]), slice(b["first_node"], b["end_node"])) for b in solids.bodies]
+    carried = weights.copy()
+    for body, (cells, nodes) in zip(bodies, ranges, strict=True):
+        turn_rad = max(turns[cells].max(), STEADY_RAD)
+        carried[nodes] *= (STEADY_RAD / turn_rad if body.fixed.any() else 1.0) * (turn_rad < LIMP_RAD)
+        free[nodes] &= turn_rad < LIMP_RAD
+    shift = solve(carried, CLOSELY)
     found, pulls = in_modes(shift) / volumes, np.maximum(np.sum(in_supports(shift) * normals, axis=1), 0)
-    pulled = abs(back_across) @ pulls
+    pulled, unseen = (
+        abs(back_across) @ pulls,
+        (forces(shift.ravel()).reshape(-1, 3) - weights) * solids.per_mass[:, None],
+    )
     result = []
-    for body, about in zip(bodies, solids.bodies, strict=True):
-        cells, nodes = slice(about["first_cell"], about["end_cell"]), slice(about["first_node"], about["end_node"])
+    for body, (cells, nodes) in zip(bodies, ranges, strict=True):
         steady = body.fixed.any() or pulled[nodes].sum() <= MAX_PULL * -weights[nodes, 2].sum()
-        wanted = steady and body.spec.shape == "loaded"
-        result.append(replace(body, stresses_pa=found[cells, :3], bends=found[cells, 3:]) if wanted else body)
+        stressed = replace(
+            body, stresses_pa=found[cells, :3], bends=found[cells, 3:], unseen=unseen[nodes] * body.fixed.any()
+        )
+        result.append(stressed if steady and body.spec.shape == "loaded" else body)
     return result

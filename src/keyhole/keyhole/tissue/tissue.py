@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from keyhole.cell import Cell
 from keyhole.errors import InputError
@@ -23,7 +24,8 @@ from keyhole.tissue.touching import FIRST_TOOL, FRAME, HOLD, TOOL
 
 MAX_FRAME_S = 1 / 240  # contacts are found at least this often
 NEAR_M = 0.0001
-MAX_STIFFENING = 30.0  # times as many steps as at rest: no strain does that, and the body has blown up
+# In times as many steps as at rest. No strain needs the second: that body has blown up.
+SOUND_STIFFENING, MAX_STIFFENING = 3.0, 30.0
 
 
 class Event(NamedTuple):
@@ -45,7 +47,8 @@ def make_bodies(cell: Cell) -> list[Body]:
         contacts = model.room_for_contacts(solids, skins)
         frame = _first_frame(cell, cell.period_s, prestress.RESTING_M)
         frames.prepare(solids, skins, contacts, frame, np.zeros(0, TOOL), np.zeros(0, HOLD))
-        bodies = prestress.prestressed(bodies, solids, contacts)
+        with threadpool_limits(1):  # BLAS's threads only spin on vectors this short
+            bodies = prestress.prestressed(bodies, solids, contacts)
     return bodies
 
 
@@ -76,7 +79,7 @@ class Tissue:
         self._assemble()
         frames.prepare(self.solids, self._skins, self._contacts, self._frame, self._tools[:0], self._holds)
         self._skins.touches["frame"], at_rest = -2, self.solids.bodies["squared_frequency"]
-        self._limit = MAX_STIFFENING**2 * at_rest.max()
+        self._at_rest = at_rest.max()
         # Central differences keep velocities half a step behind. This shows only in a free fall.
         for b, body in enumerate(self.bodies if cell.spec.physics.solver == "explicit" else ()):
             if not (body.stresses_pa.any() or body.fixed.any()):
@@ -143,12 +146,20 @@ class Tissue:
         holding = [instrument.holds for instrument in self.instruments if instrument.held >= 0]
         holds = np.concatenate(holding, dtype=HOLD) if len(holding) > 1 else holding[0] if holding else self._holds
         highest = frames.prepare(self.solids, self._skins, self._contacts, self._frame, self._tools, holds)
-        if not highest < self._limit:
+        if not highest < MAX_STIFFENING**2 * self._at_rest:
             name = self.names[int(self.solids.bodies["squared_frequency"].argmax())]
-            self._note("diverged", f"{name} blew up; all tissue stays as it was a frame before")
-            self.solids.moved[:], self.diverged, self._tools["force"], self._tools["torque"] = self._sound, True, 0, 0
-            return
-        self._sound[:] = self.solids.moved
+            self._note("diverged", f"{name} blew up, and was put back; each instrument passes through it until clear")
+            self.solids.moved[:], self.solids.momenta[:], self._tools["ghost"], self.diverged = (
+                self._sound,
+                0,
+                True,
+                True,
+            )
+            for instrument in self.instruments:
+                instrument.release()
+            frames.prepare(self.solids, self._skins, self._contacts, self._frame, self._tools, self._holds)
+        if highest < SOUND_STIFFENING**2 * self._at_rest:
+            self._sound[:] = self.solids.moved
         self._solver.begin(self._frame_s)
 
     def _end(self) -> None:
@@ -198,6 +209,7 @@ class Tissue:
             for name in self.names:
                 if self._cut(instrument, name):
                     self._note("cut", f"{arm} cut {name}")
+                    instrument.enter_cut()
             instrument.release()
 
     def _grasp(self, instrument: Instrument, patches: Floats) -> None:
@@ -228,7 +240,8 @@ class Tissue:
         before = np.concatenate([nodes[ancestors] if k == b else nodes for k, nodes in enumerate(ranges)])
         self._assemble()
         solids = self.solids
-        solids.moved[:] = old.moved[before]
+        solids.moved[:], solids.bodies["at_rest"] = old.moved[before], old.bodies["at_rest"]
+        self._sound[:] = solids.moved
         solids.momenta[:] = old.momenta[before] * (old.per_mass[before] / np.maximum(solids.per_mass, 1e-9))[:, None]
         heirs, places = np.full(len(old.rest), -1), np.unique(solids.cells[:, :8], return_index=True)[1]
         heirs[before[::-1]] = np.arange(len(before))[::-1]
@@ -243,8 +256,6 @@ def step_all(tissues: Sequence[Tissue], positions: Sequence[Sequence[Floats]]) -
     """Step many cells of the same rate. On a GPU they run at once."""
     for frame in range(tissues[0].frames_per_step):
         for tissue, own in zip(tissues, positions, strict=True):
-            if not tissue.diverged:
-                tissue._begin(own, frame)
+            tissue._begin(own, frame)
         for tissue in tissues:
-            if not tissue.diverged:
-                tissue._end()
+            tissue._end()

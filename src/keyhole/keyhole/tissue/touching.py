@@ -28,7 +28,8 @@ from keyhole.tissue.points import blend, face_at
 
 TABLE, OTHER, FIRST_TOOL = range(3)  # slots
 # A capsule over one frame. `force` and `torque`, about world's origin, are what the tissue did to it.
-TOOL = record(before=(2, 3), after=(2, 3), radius=float, friction=float, force=3, torque=3)
+# A `ghost`, such as a blade in its own cut, pushes nothing until it has come clear.
+TOOL = record(before=(2, 3), after=(2, 3), radius=float, friction=float, ghost=bool, force=3, torque=3)
 # A corner of a cell that goes with a tool, from `before` to `after`.
 HOLD = record(cell=int, corner=int, tool=int, before=3, after=3)
 # `near` is how far apart two things may be and still get a contact. `table` is a height.
@@ -36,6 +37,7 @@ FRAME = record(number=int, seconds=float, table=float, near=float, travel=float,
 
 EASE_M_PER_S = 0.03  # how fast an overlap that was there when a contact began is pushed out
 SEARCH_FRAMES = 4
+MAX_FIRMING = 0.75  # of a cell
 PIERCED = 0.1  # of a tool's radius is left between its axis and the skin
 
 
@@ -75,7 +77,7 @@ def _aim(solids: Solids, contacts: Contacts, k: int, normal: Vec, error: Vec, ve
 def _error(frame: Record, touch: Record, normal: Vec, gap: float) -> Vec:
     """The contact's gap and its spring's stretch. An overlap that it began with is forgiven, so nothing leaps."""
     if touch.frame != frame.number - 1:
-        touch.slack, touch.born = math.inf, frame.born
+        touch.slack, touch.firming, touch.born = math.inf, 0.0, frame.born
         put(touch.stretch, ZERO)
     eased = touch.slack if touch.born else touch.slack - EASE_M_PER_S * frame.seconds
     touch.slack, touch.frame = max(0.0, min(eased, -gap)), frame.number
@@ -227,8 +229,8 @@ def _share_out(skins: Skins, f: int, a: Vec, b: Vec, c: Vec, point: Vec, shares:
 @inner
 def _touch_tool(
     solids: Solids, skins: Skins, contacts: Contacts, frame: Record, p: int, tool: Record, t: int, near: float
-) -> None:
-    """The patch's nearest point to the tool's axis, by its exact faces. Those that look away are a far side."""
+) -> bool:
+    """Whether the patch is at the tool, by its exact faces. Those that look away are a far side."""
     patch, start = skins.patches[p], row(tool.before, 0)
     axis, face, least, place, away = sub(row(tool.before, 1), start), -1, tool.radius + near, 0.0, ZERO
     for f in range(patch.first, patch.end):
@@ -237,19 +239,24 @@ def _touch_tool(
         if norm(offset) < least and dot(offset, cross(sub(b, a), sub(c, a))) > 0.0:
             face, least, place, away = f, norm(offset), u, offset
     point = sub(along(start, axis, place), away)
-    k = _begin(contacts, p, FIRST_TOOL + t, patch.cell, -1, point) if face >= 0 else -1
+    k = _begin(contacts, p, FIRST_TOOL + t, patch.cell, -1, point) if face >= 0 and not tool.ghost else -1
     if k < 0:
-        return
+        return face >= 0
     a, b, c = face_at(solids, skins, face)
     _share_out(skins, face, a, b, c, point, contacts.shares[k])
     normal, touch = scale(away, -1.0 / least), skins.touches[p, FIRST_TOOL + t]
     travel = sub(between(row(tool.after, 0), row(tool.after, 1), place), along(start, axis, place))
     error = _error(frame, touch, normal, least - tool.radius)
-    touch.born = False
+    # Light cells make a soft contact, which a tool could sink through. So its spring is wound up as it sinks.
+    sunk = tool.radius - least - touch.slack
+    touch.firming = max(0.0, touch.firming + 0.5 * (sunk - clip(sunk, 0.1 * tool.radius, 0.25 * tool.radius)))
+    touch.firming, touch.born = min(touch.firming, MAX_FIRMING * solids.bodies[patch.body].size), False
+    error = along(error, normal, -touch.firming)
     if least + touch.slack < PIERCED * tool.radius:
         frame.pierced = patch.body
     friction = max(tool.friction, solids.bodies[patch.body].friction)
     _aim(solids, contacts, k, normal, error, scale(travel, 1.0 / frame.seconds), friction)
+    return True
 
 
 @inner
@@ -257,15 +264,16 @@ def touch_tools(solids: Solids, skins: Skins, contacts: Contacts, frame: Record,
     for t in range(len(tools)):
         tool = tools[t]
         start, end = row(tool.before, 0), row(tool.before, 1)
-        axis = sub(end, start)
+        axis, met = sub(end, start), False
         near = frame.near + 2.0 * (norm(sub(row(tool.after, 1), end)) + min(frame.travel, tool.radius))
         per_length = scale(axis, 1.0 / max(dot(axis, axis), 1e-300))
-        for p in range(len(skins.patches) if tool.radius > 0.0 else 0):
+        for p in range(len(skins.patches)):
             patch = skins.patches[p]
             offset = sub(vec(patch.at), start)
             offset = along(offset, axis, -clip(dot(offset, per_length), 0.0, 1.0))
             if dot(offset, offset) < (tool.radius + near + patch.reach) ** 2:
-                _touch_tool(solids, skins, contacts, frame, p, tool, t, near)
+                met |= _touch_tool(solids, skins, contacts, frame, p, tool, t, near)
+        tool.ghost &= met
 
 
 @inner
