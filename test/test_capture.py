@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -137,3 +138,22 @@ def test_a_recording_plays_on_the_drivers_topics(tmp_path):
 
     assert in_world("camera_depth_optical_frame") == pytest.approx(pose(**at))
     assert in_world("camera_link")[:3, 0] == pytest.approx(pose(**at)[:3, 2])  # a link looks along its x
+
+
+@pytest.mark.skipif(
+    not shutil.which("ros2"), reason="needs a full ROS 2 install, with this workspace built and sourced"
+)
+def test_the_launch_file_records_alone_and_beside_a_cells_arms(tmp_path):
+    from graphs import write_cell, write_script
+    from test_launch import Launch, needs
+
+    needs("keyhole_bringup")
+    recording = synthetic.write_folder(tmp_path / "field", LENS, [(COLOUR, DEPTH_M)] * 3)
+    with Launch(tmp_path, "capture", recording=recording) as launch:
+        launch.process.wait(180)
+        assert open_recording(launch.out / "recording").count == 3
+    arm = {"robot": "fr3", "backend": "ideal", "port": {"xyz": [0.5, 0, 0.15]}}
+    cell, script = write_cell(tmp_path, {"arms": {"a": arm}}), write_script(tmp_path, [(1, 0.5, 0, 0.1)])
+    with Launch(tmp_path, "capture", recording=recording, cell=cell, script=script) as launch:
+        assert launch.finish()["passed"]
+        assert open_recording(launch.out / "earlier_1" / "recording").count == 3

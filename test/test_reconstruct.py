@@ -91,6 +91,7 @@ def test_a_ball_keeps_its_surface_and_its_volume():
     assert organ.volume_m3 == pytest.approx(4 / 3 * np.pi * RADIUS_M**3, rel=0.2)  # half of it is a model
     assert organ.mesh.bounds[1, 2] == pytest.approx(TABLE_M, abs=0.0005)
     assert organ.modelled[organ.mesh.vertices[:, 2] > CENTRE[2] + 0.004].all()
+    assert organ.mesh.vertices[organ.lying, 2].min() > TABLE_M - 0.001
     assert not organ.warnings
 
 

@@ -30,7 +30,7 @@ from keyhole.geometry.poses import pose
 from keyhole.geometry.shapes import Mesh
 from keyhole.tissue.tissue import Tissue
 
-FRAMES, LONG_FRAMES, REST_S = 181, 600, 1.0
+FRAMES, LONG_FRAMES, ANATOMY_FRAMES, REST_S = 181, 600, 48, 1.0
 TABLE_M, NEAREST_M, VOXEL_M = 0.2, 0.14, 0.0015
 
 
@@ -45,7 +45,7 @@ def _scene(options: Options) -> Scene:
 
 def _record(options: Options, path: Path, frames: int) -> None:
     """A longer recording repeats the shorter one's frames."""
-    shots = list(_scene(options).shots(FRAMES))
+    shots = list(_scene(options).shots(min(frames, FRAMES)))
     synthetic.write_with_sdk(path, COLOUR, DEPTH, (shots[n % FRAMES] for n in range(frames)))
 
 
@@ -132,7 +132,7 @@ def rows(options: Options) -> list[dict[str, Any]]:
     ):
         folder, path = Path(name), Path(name, "field.db3")
         command = ["reconstruct", str(path), *scene.write_masks(folder), "--out", str(folder / "out")]
-        for frames in (FRAMES,) if options.anatomy else (LONG_FRAMES, FRAMES):
+        for frames in (ANATOMY_FRAMES,) if options.anatomy else (LONG_FRAMES, FRAMES):
             path.unlink(missing_ok=True)
             pool.apply(_record, (options, path, frames))
             if not found:
@@ -143,5 +143,5 @@ def rows(options: Options) -> list[dict[str, Any]]:
         found[0]["organs"] = accuracy(scene, at_rest(Cell.load(folder / "out" / "cell.yaml")))
         compose(open_recording(path), frames=1)  # loads the kernels
         (own_s, _), (other_s, meshes) = (_timed(method, path, scene.masks) for method in (_keyhole, _voxels))
-    surfaces = {"case": f"{FRAMES} frames to surfaces", "seconds": own_s, "peers": {"median and voxels": other_s}}
+    surfaces = {"case": f"{frames} frames to surfaces", "seconds": own_s, "peers": {"median and voxels": other_s}}
     return [*found, surfaces | {"peer_organs": accuracy(scene, meshes)}]

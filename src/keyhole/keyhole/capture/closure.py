@@ -15,7 +15,7 @@ from keyhole.capture.images import Image, inward_px, parts, sampled, spread
 from keyhole.capture.lens import Mask
 from keyhole.geometry.poses import Floats
 
-DEEPEST = 1.25  # times the silhouette's inner radius, below the rim: a little more than a ball's
+DEEPEST = 1.6  # times the silhouette's inner radius, below the rim, which on a ball is measured above its equator
 EMBEDDED = 0.5  # the same, for an organ that does not stand out from what surrounds it
 ROUNDING = 3.0  # the cap is flat from this many times its depth inside the rim
 
@@ -87,4 +87,4 @@ def cap(mask: Mask, open_px: Image, front_m: Image, support_m: Image | None, pix
     share = np.sqrt(1 - (1 - (np.maximum(open_px - 0.5, 0) * pixel_m / rounding_m).clip(0, 1)) ** 2)
     labels, areas = parts(mask)
     deepest = ndimage.maximum(share, labels, np.arange(len(areas)))[labels]
-    return Cap(rim_m + room_m * share, share >= 0.97 * deepest, stands_out)
+    return Cap(rim_m + room_m * share, mask & (share >= 0.97 * deepest), stands_out)

@@ -2,9 +2,9 @@
 
 import re
 import struct
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -25,7 +25,8 @@ COLOUR_FORMATS = {
     **dict.fromkeys(("yuyv", "yuv422_yuy2"), (2, cv2.COLOR_YUV2RGB_YUY2)),
     **dict.fromkeys(("uyvy", "yuv422"), (2, cv2.COLOR_YUV2RGB_UYVY)),
 }
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # a damaged image is reported as an InputError
+
+T = TypeVar("T")
 
 
 class Frame(NamedTuple):
@@ -42,7 +43,7 @@ class Recording:
     path: Path
     lens: Lens
     depth_imager: DepthImager | None = None  # None if the depth is aligned already
-    count: int | None = None  # of frames, roughly
+    count: int | None = None  # of frames, where that is known before they are read
     warnings: tuple[str, ...] = ()
 
     def frames(self) -> Generator[Frame, None, None]:
@@ -61,6 +62,20 @@ class Recording:
                     f"and its camera's intrinsics are for {size(lens.shape)}"
                 )
         return colour, imager.aligned(depth_m, self.lens) if imager else depth_m, depth_m
+
+
+def paired(colours: Iterator[T], depths: Iterator[T], time_ns: Callable[[T], int]) -> Iterator[tuple[T, T]]:
+    """Each depth image, after the colour image that is nearest to it in time."""
+    colour, following, used = next(colours, None), next(colours, None), False
+    if colour is None:
+        return
+    for depth in depths:
+        at_ns = time_ns(depth)
+        # Of equally near ones, an unused one: some writers stamp every image with zero.
+        while following is not None and abs(time_ns(following) - at_ns) < abs(time_ns(colour) - at_ns) + used:
+            colour, following, used = following, next(colours, None), False
+        used = True
+        yield colour, depth
 
 
 def size(shape: tuple[int, ...]) -> str:
@@ -85,14 +100,14 @@ def decoded(source: object, data: bytes, colour: bool = False) -> NDArray[Any]:
     """A PNG or JPEG: as RGB if `colour`, and otherwise as it is stored."""
     if data[12:16] == b"IHDR" and len(data) >= 24 and max(struct.unpack(">II", data[16:24])) > MAX_SIDE_PX:
         raise InputError(f"{source}: the image is over the limit of {MAX_SIDE_PX} pixels a side")
-    flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION if colour else cv2.IMREAD_UNCHANGED
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION if colour else cv2.IMREAD_UNCHANGED
     try:
         image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         image = None
     if image is None:
         raise InputError(f"{source}: not a readable image; it may be truncated or damaged")
-    return image
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if colour else image
 
 
 def read_image(path: Path, colour: bool = False) -> NDArray[Any]:

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from keyhole.capture.frames import NO_EXTRINSICS, Frame, Recording, metres, rgb
+from keyhole.capture.frames import NO_EXTRINSICS, Frame, Recording, metres, paired, rgb
 from keyhole.capture.lens import Depth, DepthImager, Lens, Picture
 from keyhole.errors import InputError
 from keyhole.geometry.raster import Pinhole
 from keyhole.spec.camera import CameraSpec
 
 POLL_MS = 100
-STALLED_S = 30.0  # a recording that yields nothing for this long is damaged
+DRAIN_POLLS, STALLED_POLLS = 50, 300  # of a recording that yields less than it lists
 SILENT_POLLS = 30  # a camera that yields nothing for this many is taken to be unplugged
 
 
@@ -48,8 +48,7 @@ class _Streams(Recording):
     def _lens(self, i: Any) -> Lens:
         return Lens.checked(self.path, Pinhole(i.width, i.height, i.fx, i.fy, i.ppx, i.ppy), i.model.name, i.coeffs)
 
-    def _images(self, frames: Any) -> tuple[Picture, Depth]:
-        colour, depth = frames.get_color_frame(), frames.get_depth_frame()
+    def _images(self, colour: Any, depth: Any) -> tuple[Picture, Depth]:
         count_m = depth.get_units() or self._count_m
         if not 0 < count_m <= 0.01:
             raise InputError(f"{self.path}: the recording does not say what one count of depth is")
@@ -58,47 +57,62 @@ class _Streams(Recording):
         return picture, metres(np.asarray(depth.get_data()), round(count_m, 9))
 
 
+def _time_ns(frame: Any) -> int:
+    return round(frame.timestamp * 1e6)
+
+
 class Playback(_Streams):
-    def __init__(self, path: Path, count: int | None = None) -> None:
-        self.path, self.count = path, count
-        with self._playing() as (_, profile):
+    """`counts` are of its colour and its depth images.
+
+    Each stream is played on its own. Played together, the SDK pairs them by when its threads happen to deliver them,
+    and repeats frames.
+    """
+
+    def __init__(self, path: Path, counts: tuple[int, int]) -> None:
+        self.path, self._counts, self.count = path, counts, counts[1]
+        with self._configured(sdk().stream.color, sdk().stream.depth) as (_, _, profile):
             self._describe(profile)
 
     @contextlib.contextmanager
-    def _playing(self) -> Iterator[tuple[Any, Any]]:
-        rs = sdk()
-        pipeline, config = rs.pipeline(), rs.config()
+    def _configured(self, *streams: Any) -> Iterator[tuple[Any, Any, Any]]:
+        pipeline, config = sdk().pipeline(), sdk().config()
         try:
             config.enable_device_from_file(str(self.path), repeat_playback=False)
-            config.enable_stream(rs.stream.depth)
-            config.enable_stream(rs.stream.color)
-            # Before it starts, or the first frames would be played against the clock, and could be dropped.
-            config.resolve(pipeline).get_device().as_playback().set_real_time(False)
-            profile = pipeline.start(config)
-            try:
-                profile.get_device().as_playback().set_real_time(False)
-                yield pipeline, profile
-            finally:
-                pipeline.stop()
+            for stream in streams:
+                config.enable_stream(stream)
+            yield pipeline, config, config.resolve(pipeline)
         except RuntimeError as error:
             raise InputError(
                 f"{self.path}: cannot be played; it must be whole, and hold colour and depth. The SDK says: {error}"
             ) from None
 
+    def _stream(self, stream: Any, count: int) -> Generator[Any, None, None]:
+        with self._configured(stream) as (pipeline, config, profile):
+            playback = profile.get_device().as_playback()
+            playback.set_real_time(False)  # before it starts, or its first frames could be dropped
+            pipeline.start(config)
+            try:
+                number = polls = 0
+                while number < count:
+                    arrived, frames = pipeline.try_wait_for_frames(POLL_MS)
+                    number, polls = (number + 1, 0) if arrived else (number, polls + 1)
+                    if arrived:
+                        yield frames.get_depth_frame() if stream == sdk().stream.depth else frames.get_color_frame()
+                    # The SDK also says that it has stopped before it has begun, and while frames are on their way.
+                    elif number and polls > DRAIN_POLLS and playback.current_status() == sdk().playback_status.stopped:
+                        return
+                    elif polls > STALLED_POLLS:
+                        raise InputError(f"{self.path}: playback stalled after {number} frames; the file is damaged")
+            finally:
+                pipeline.stop()
+
     def frames(self) -> Generator[Frame, None, None]:
-        with self._playing() as (pipeline, profile):
-            playback, number, last_s = profile.get_device().as_playback(), 0, time.monotonic()
-            while True:
-                ended = playback.current_status() == sdk().playback_status.stopped
-                arrived, frames = pipeline.try_wait_for_frames(POLL_MS)
-                if arrived and frames.get_color_frame() and frames.get_depth_frame():
-                    time_ns = round(frames.get_depth_frame().timestamp * 1e6)
-                    yield Frame(str(number), time_ns, partial(self._images, frames))
-                    number, last_s = number + 1, time.monotonic()
-                elif ended and not arrived:
-                    return
-                elif time.monotonic() - last_s > STALLED_S:
-                    raise InputError(f"{self.path}: playback stalled after {number} frames; the file is damaged")
+        with (
+            contextlib.closing(self._stream(sdk().stream.color, self._counts[0])) as colours,
+            contextlib.closing(self._stream(sdk().stream.depth, self._counts[1])) as depths,
+        ):
+            for number, (colour, depth) in enumerate(paired(colours, depths, _time_ns)):
+                yield Frame(str(number), _time_ns(depth), partial(self._images, colour, depth))
 
 
 class Camera(_Streams):
@@ -159,8 +173,8 @@ class Camera(_Streams):
         if not (arrived and frames.get_color_frame() and (depth := frames.get_depth_frame())):
             return None
         self.trouble, own_clock = "", depth.frame_timestamp_domain == sdk().timestamp_domain.hardware_clock
-        time_ns = time.time_ns() if own_clock else round(depth.timestamp * 1e6)
-        return Frame(str(depth.frame_number), time_ns, partial(self._images, frames))
+        time_ns = time.time_ns() if own_clock else _time_ns(depth)
+        return Frame(str(depth.frame_number), time_ns, partial(self._images, frames.get_color_frame(), depth))
 
     def close(self) -> None:
         pipeline, self._pipeline = self._pipeline, None

@@ -1,5 +1,6 @@
 """Tells the kinds of recording apart."""
 
+import re
 from pathlib import Path
 
 from keyhole.capture import folders, realsense, ros_bags
@@ -29,6 +30,9 @@ def open_recording(path: Path, camera: str | None = None) -> Recording:
         return ros_bags.RosBag(path, camera)
     if len(files) > 1:
         raise InputError(f"{path}: holds {len(files)} recordings; name one")
-    counts = [count for name, (_, count) in topics.items() if "/Depth_0/image/data" in name]
+    colours, depths = (
+        sum(count for name, (_, count) in topics.items() if re.search(rf"/{stream}_\d+/image/data", name))
+        for stream in ("Color", "Depth")
+    )
     file = files[0] if files[0].is_file() else next(files[0].glob("*.db3"), files[0])
-    return realsense.Playback(file, max(counts, default=None))
+    return realsense.Playback(file, (colours, depths))

@@ -11,7 +11,7 @@ import numpy as np
 from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
-from keyhole.capture.frames import NO_EXTRINSICS, Frame, Recording, decoded, metres, rgb
+from keyhole.capture.frames import NO_EXTRINSICS, Frame, Recording, decoded, metres, paired, rgb
 from keyhole.capture.lens import Depth, DepthImager, Lens, Picture
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats, pose_from_quaternion
@@ -119,16 +119,9 @@ class RosBag(Recording):
         return np.eye(4)
 
     def frames(self) -> Generator[Frame, None, None]:
-        """Each depth image, with the colour image that is nearest in time."""
         with closing(messages(self.path, self._colour)) as colours, closing(messages(self.path, self._depth)) as depths:
-            colour, following, used = next(colours), next(colours, None), False
-            for number, depth in enumerate(depths):
-                at_ns = stamp_ns(depth)
-                # Of equally near ones, an unused one: some writers stamp every image with zero.
-                while following and abs(stamp_ns(following) - at_ns) < abs(stamp_ns(colour) - at_ns) + used:
-                    colour, following, used = following, next(colours, None), False
-                used = True
-                yield Frame(str(number), at_ns, partial(self._images, colour, depth))
+            for number, (colour, depth) in enumerate(paired(colours, depths, stamp_ns)):
+                yield Frame(str(number), stamp_ns(depth), partial(self._images, colour, depth))
 
     def _images(self, colour: Any, depth: Any) -> tuple[Picture, Depth]:
         try:

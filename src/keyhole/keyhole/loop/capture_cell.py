@@ -23,7 +23,8 @@ from keyhole.tissue.body import Body
 ARM, SCRIPT = "left", "touch.csv"
 REACH_M = 0.5  # from the arm's base to the field
 PORT_ABOVE_FIELD_M, PORT_ABOVE_BASE_M, PORT_ASIDE_M = 0.09, 0.15, 0.04
-HOVER_M, PRESS_M, SPEED_M_PER_S, MAX_TILT = 0.015, 0.002, 0.05, 0.9
+HOVER_M, PRESS_M, SPEED_M_PER_S = 0.015, 0.001, 0.05
+MAX_TILT, MAX_DEPTH_M = 1.0, 0.3
 TOOL, TOOL_RADIUS_M = "grasper", 0.0025
 TILES, TILE_M, FLAT_M, GRIP_M = 4, 0.015, 0.005, 0.0005
 MARGIN_M = 0.004
@@ -137,16 +138,19 @@ def guarded(organs: Sequence[Organ], lens: Lens, camera: str, camera_pose: Float
 
 
 def touching_script(organs: Sequence[Organ], camera_pose: Floats, arm: Raw) -> str:
-    """Presses lightly on the top of each organ that the instrument can reach through its port."""
+    """Presses lightly on the middle of each organ that the instrument can reach through its port."""
     port, tips = np.array(arm["port"]["xyz"]), [np.array(arm["start"]["tip"])]
     level_m = _bounds(organs, camera_pose)[1, 2] + HOVER_M
+    every = np.vstack([organ.mesh.placed(camera_pose).vertices for organ in organs]) - port
     for organ in organs:
-        points = organ.mesh.placed(camera_pose).vertices
-        top = points[points[:, 2].argmax()] + [0, 0, TOOL_RADIUS_M - PRESS_M]
-        along = top - port
-        if -along[2] > np.linalg.norm(along) * math.cos(MAX_TILT) and np.linalg.norm(along) < 0.3:
+        seen = moved(camera_pose, organ.mesh.vertices[~organ.modelled]) - port
+        aim = seen[np.linalg.norm(seen - seen.mean(axis=0), axis=1).argmin()]
+        along = aim / np.linalg.norm(aim)
+        in_the_way = every[np.linalg.norm(np.cross(every, along), axis=1) < TOOL_RADIUS_M]
+        depth_m = (in_the_way @ along).min() + PRESS_M
+        if -along[2] > math.cos(MAX_TILT) and depth_m < MAX_DEPTH_M:
             above = port + along * (level_m - port[2]) / along[2]  # on the shaft's own line, which sweeps nothing
-            tips += [above, top, above]
+            tips += [above, port + along * depth_m, above]
     times_s = np.cumsum([0, *(np.linalg.norm(np.diff(tips, axis=0), axis=1) / SPEED_M_PER_S + 0.1)])
     rows = [f"{t:.2f},{ARM},{x:.5f},{y:.5f},{z:.5f}" for t, (x, y, z) in zip(times_s, tips, strict=True)]
     return "\n".join(["t,arm,x,y,z", *rows, ""])

@@ -8,6 +8,7 @@ from pathlib import Path
 from tf2_msgs.msg import TFMessage
 
 from keyhole.capture.feed import Feed
+from keyhole.errors import InputError
 from keyhole.geometry.poses import pose
 from keyhole.loop.topics import WORLD
 from keyhole.spec.camera import CameraSpec, chosen
@@ -32,6 +33,8 @@ class CaptureNode(Process):
         recording = self.parameter("recording", "", "A recording to play, in place of a camera.")
         out = self.parameter("out", "", "A folder to record into, with depth in the device's 0.1 mm.")
         self._in_graph = self.parameter("in_graph", False, "Whether a cell's graph runs too, and decides the end.")
+        if self._in_graph and spec.simulated:
+            raise InputError(f"{self.cell_path}: cameras.{self._name}.simulated: the graph would publish it twice")
         self._wait_s = DISCOVERY_S if recording else 0.0
         self._feed = Feed(
             spec,
