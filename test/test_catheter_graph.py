@@ -18,11 +18,20 @@ from keyhole.console.catheter_panel import STALE_S, FluoroscopyPanel
 from keyhole.endovascular.navigation import Navigation
 from keyhole.endovascular.procedural import patient
 from keyhole.episodes.bag_reading import Bag
+from keyhole.episodes.catheter_score import run_and_score
+from keyhole.loop.catheter_plan import plan
 from keyhole.spec.catheter import CarmSpec, CatheterSpec
 from keyhole_ros import messages
 
 CARM = {"size": 128, "tilt": 0.2, "second_plane": {"orbit": -0.4}}
 ACTION = (0.05, 1.0, -0.5, 0.5)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiled(tmp_path_factory):
+    """So that no node compiles while a test waits for it."""
+    changes = {"catheter": {"arm": "panda"}, "carm": {"size": 64}}
+    run_and_score(plan(None, changes, tmp_path_factory.mktemp("warm"), "teleop", duration_s=0.1), print)
 
 
 def test_in_lockstep_the_images_frames_and_state_of_a_step_agree(tmp_path):
@@ -47,7 +56,7 @@ def test_in_lockstep_the_images_frames_and_state_of_a_step_agree(tmp_path):
             header = message.transforms[0].header if topic == "/tf" else message.header
             by_stamp.setdefault(messages.nanoseconds(header.stamp), {})[topic] = message
     steps = {step["/catheter/state"].step: step for step in by_stamp.values() if len(step) == 8}
-    assert len(steps) >= 5  # whatever is late, the bag's counts are not this test's concern
+    assert len(steps) >= 5
     episode = Navigation(patient(0), CatheterSpec(arm="panda"), CarmSpec(**CARM))
     for number in range(10):
         for plane, name in enumerate(("carm", "carm_b")):

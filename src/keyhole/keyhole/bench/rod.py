@@ -1,5 +1,6 @@
 """`keyhole bench rod`: 1/120 s of a rod of 120 segments and 526 mm, fed, spun and bent in a winding vessel."""
 
+import math
 import time
 from typing import Any
 
@@ -25,9 +26,9 @@ def rows(options: Options) -> list[dict[str, Any]]:
     seconds, deepest_m = np.empty(STEPS), 0.0
     for k in range(STEPS):
         t_s = k * TIME_STEP_S
-        rates = 0.06 * np.sign(np.cos(3 * t_s)), 1.5 * np.sin(0.7 * t_s), np.cos(t_s)
+        feed, spin, bend = math.copysign(0.06, math.cos(3 * t_s)), 1.5 * math.sin(0.7 * t_s), math.cos(t_s)
         began_s = time.perf_counter()
-        rod.drive(*map(float, rates))
+        rod.drive(feed, spin, bend)
         seconds[k], deepest_m = time.perf_counter() - began_s, max(deepest_m, rod.penetration_m)
     row = {"case": "1/120 s of 120 segments, with contact", "seconds": float(np.median(seconds)), "peers": {}}
     row |= {"mean": float(seconds.mean()), "p99": float(np.percentile(seconds, 99)), "max_penetration": deepest_m}

@@ -86,7 +86,7 @@ def _loop(folder: Path) -> list[dict[str, Any]]:
     row |= {"realtime_factor": score["realtime_factor"], "lost_images": lost}
     return [
         row | {"case": f"{case}: 1 s takes", "seconds": 1 / score["realtime_factor"]},
-        {"case": "the catheter node's work in that second", "seconds": score["busy"], "peers": {}},
+        {"case": "the catheter node's CPU time for that second", "seconds": score["cores"], "peers": {}},
     ]
 
 

@@ -42,13 +42,14 @@ def marched(volume: Volume, view: View, pixels: Floats, step: float = 0.2) -> Fl
     return totals * step_m * 1000
 
 
-def _median_s(calls: Sequence[Callable[[], object]]) -> float:
+def _timed(calls: Sequence[Callable[[], Any]]) -> tuple[float, Any]:
+    """The median time, and the first call's result, which comes last."""
     seconds = []
-    for call in calls:
+    for call in calls[::-1]:
         began_s = time.perf_counter()
-        call()
+        result = call()
         seconds.append(time.perf_counter() - began_s)
-    return float(np.median(seconds))
+    return float(np.median(seconds)), result
 
 
 def _peer(volume: Volume, device: str) -> tuple[Any, dict[str, str]]:
@@ -80,14 +81,14 @@ def rows(options: Options) -> list[dict[str, Any]]:
         frames = [list(map(view_at, *angles)) for angles in zip(orbits.tolist(), tilts.tolist(), strict=True)]
         for orbit_rad in (0.0, 0.8, 1.5):  # compiles, and lays out the volume for each axis
             project([view_at(orbit_rad, TILTS_RAD[1] * tilted)] * batch)
-        seconds = _median_s([partial(project, views) for views in frames])
+        seconds = _timed([partial(project, views) for views in frames])[0]
         pixels = random.integers(size, size=(200, 2))
         truth = marched(volume, frames[0][0], pixels)
         images, peers = {"keyhole": ours(frames[0])[0]}, {}
         if peer:
             calls = [peer.prepared(views) for views in frames[: FRAMES if on_gpu else 5 if size == 256 else 1]]
-            images["nanodrr"] = peer(calls[0])[0].cpu().numpy()
-            peers["nanodrr"] = _median_s([partial(peer, call) for call in calls])
+            peers["nanodrr"], theirs = _timed([partial(peer, call) for call in calls])
+            images["nanodrr"] = theirs[0].cpu().numpy()
         errors = {
             name: float(np.linalg.norm(image[pixels[:, 1], pixels[:, 0]] - truth) / np.linalg.norm(truth))
             for name, image in images.items()

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from keyhole.cli.output import Result, aligned, say
 from keyhole.episodes import catheter_score
-from keyhole.loop import catheter_plan, isolation, starter
+from keyhole.loop import catheter_plan, catheter_traces, isolation, starter
 from keyhole.loop.results import note_crashes
 
 
@@ -19,6 +19,9 @@ def navigate(options: Namespace) -> Result:
         say(f"Simulating in ROS_DOMAIN_ID={environment['ROS_DOMAIN_ID']}, on loopback only. Ctrl-C stops it.")
         problems = starter.run_graph(catheter_plan.nodes(run, options.record, options.console_host), environment)
         note_crashes(run.out, problems)
+        if not (run.out / catheter_traces.FOLDER).is_dir():
+            failed = {"version": catheter_score.VERSION, "passed": False, "failures": problems, "episodes": 0}
+            return Result(failed, "\n".join([*problems, "No episode began."]), False)
         score = catheter_score.score_graph(run)
     else:
         score = catheter_score.run_and_score(run, say)

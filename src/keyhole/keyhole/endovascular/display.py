@@ -95,7 +95,7 @@ class Monitor:
         subtracted = look.view == "subtraction"
         if subtracted not in self._windows:
             stride = max(len(integrals) // 256, 1)
-            low, high = np.percentile(integrals[::stride, ::stride], [1, 99.9 if subtracted else 99]).tolist()
+            low, high = np.percentile(integrals[::stride, ::stride], [1, 99]).tolist()
             low = max(low, 0.0)
             self._windows[subtracted] = low, max(high - low, MIN_WINDOW)
         low, fitted = self._windows[subtracted]

@@ -1,6 +1,5 @@
 """From a vessel mask to a lumen with a smooth wall."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from keyhole.errors import InputError
 
 BEYOND_THE_SCAN_M = 0.012  # a vessel that the scan's edge cuts goes straight on this far, and ends there
 GAP_M = 0.003  # pieces that come within twice this of each other are joined
-MAX_CELLS = 200_000_000
+MAX_CELLS, MAX_LITRES = 200_000_000, 8
 _AROUND = np.ones((3, 3, 3), bool)
 
 
@@ -58,12 +57,14 @@ def _distances(field: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def lumen_of(mask: Volume, source: Path) -> Lumen:
+    if (litres := np.count_nonzero(mask.values) * mask.spacing.prod() * 1000) > MAX_LITRES:
+        raise InputError(f"{source}: {litres:.0f} litres are marked as vessel, which is over the limit of {MAX_LITRES}")
     box, spacing = occupied_box(mask.values), mask.spacing[::-1]
     cut = np.array([(side.start == 0, side.stop == n) for side, n in zip(box, mask.values.shape, strict=True)])
     beyond = cut * np.ceil(BEYOND_THE_SCAN_M / spacing).astype(int)[:, None]
     margin = np.ceil(MARGIN_M / spacing).astype(int)[:, None] + [1, 2]
     filled = np.pad(np.pad(mask.values[box] != 0, beyond, "edge"), margin).astype(np.float32)
-    if math.prod(filled.shape * spacing / SPACING_M) > MAX_CELLS:
+    if (spacing / SPACING_M * filled.shape).prod() > MAX_CELLS:
         raise InputError(f"{source}: the box around the vessels is over the limit of {MAX_CELLS / 1e6:g} litres")
     first = [side.start for side in box] - beyond[:, 0] - margin[:, 0]
     for axis in np.argsort(spacing, kind="stable"):
@@ -75,4 +76,6 @@ def lumen_of(mask: Volume, source: Path) -> Lumen:
     del peak
     depth = ndimage.gaussian_filter(_distances(filled), 0.8, truncate=3, mode="nearest")
     grid = np.maximum(depth * np.float32(SPACING_M) + np.float32(BAND_M), 0)
+    if grid.max() <= BAND_M + 1e-4:
+        raise InputError(f"{source}: the vessel label is too thin to leave a lumen")
     return Lumen(grid, mask.origin + first[::-1] * mask.spacing)

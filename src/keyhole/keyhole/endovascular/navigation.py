@@ -20,6 +20,7 @@ from keyhole.spec.catheter import CarmSpec, CatheterSpec
 RATE_HZ = 30
 STEPS_PER_FRAME = 2
 MAX_STEPS = 600
+PACE_M = 0.0008  # a route too long for those steps gets one for each such length
 HOLD_STEPS = 15
 NEAR_START_M = 0.12
 ACTION_NAMES = ("insertion_velocity_mps", "rotation_rate_radps", "tip_bend_rate_radps", "carm_orbit_rate_radps")
@@ -60,6 +61,7 @@ class Navigation:
         self.action, self.arrived = np.zeros(4), False
         self._bearings = np.zeros(len(bearings.FIELDS))
         self._observe()
+        self.max_steps = max(MAX_STEPS, round(self.remaining_m / PACE_M))
 
     def _laid(self, roll_rad: float) -> Rod:
         route, spec = self.route, self.spec
@@ -128,7 +130,7 @@ class Navigation:
 
     @property
     def timed_out(self) -> bool:
-        return self.steps >= MAX_STEPS
+        return self.steps >= self.max_steps
 
     @property
     def dose(self) -> Dose:

@@ -10,7 +10,7 @@ import numpy as np
 
 from keyhole.endovascular.bearings import way_to_go
 from keyhole.endovascular.expert import expert
-from keyhole.endovascular.navigation import ACTION_LIMITS, HOLD_STEPS, MAX_STEPS, RATE_HZ, Navigation
+from keyhole.endovascular.navigation import ACTION_LIMITS, HOLD_STEPS, RATE_HZ, Navigation
 from keyhole.geometry.poses import Floats
 
 SEARCHES, BUDGET_STEPS = 6, 15_000  # rehearsed in each; one that has sunk into a dead end is best begun again
@@ -71,7 +71,7 @@ class _Search:
         if episode.arrived or (stage.to_go_m < self._best.to_go_m and not self._best.episode.arrived):
             self._best = stage
         quickest_steps = HOLD_STEPS + (stage.to_go_m - 2 * episode.spec.arrival) / ACTION_LIMITS[0] * RATE_HZ
-        if episode.steps + quickest_steps < MAX_STEPS:
+        if episode.steps + quickest_steps < episode.max_steps:
             place = (*np.floor(episode.tip / PLACE_M).tolist(), *np.round(episode.tip_direction * 1.5).tolist())
             place += (episode.insertion_m // SLACK_M,)
             if place not in self._places and len(self._places) < MAX_PLACES:

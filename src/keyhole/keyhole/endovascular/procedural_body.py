@@ -4,7 +4,7 @@ The aorta forks at the origin. Shapes are listed in millimetres, on the patient'
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -34,7 +34,7 @@ def _rod(
     return (*a, *b, *radii, core_hu, core_hu if shell_hu is None else shell_hu, flat_ends)
 
 
-def _chain(points: list[Shape], radii: Shape, core_hu: float, shell_hu: float | None = None) -> Iterator[Shape]:
+def _chain(points: Sequence[Shape], radii: Shape, core_hu: float, shell_hu: float | None = None) -> Iterator[Shape]:
     return (_rod(a, b, radii, core_hu, shell_hu) for a, b in pairwise(points))
 
 
@@ -116,7 +116,7 @@ def attenuation(seed: int, build: float, spacing_m: float = SPACING_M, extent_m:
 
 
 @kernel
-def _paint(values: Array, shapes: Array, shell: float) -> None:
+def _paint(values: Array, shapes: Array, shell: np.float32) -> None:
     """Paint each shape over what is there, with edges one voxel soft. Lengths are in voxels."""
     zero, half, one = np.float32(0.0), np.float32(0.5), np.float32(1.0)
     for s in shapes:

@@ -66,11 +66,11 @@ class SliceProjector:
         """Lay out the volume for rays along these axes now, and not when the first such ray comes."""
         for axis in set(axes) - set(self._slices):
             turned = self._counts.transpose([2 - k for k in _ORDERS[axis]])
-            voxels = np.zeros(np.add(turned.shape, (0, 2, 2 + 2 * LANES)), np.uint16)
+            voxels: NDArray[np.uint16] = np.zeros(np.add(turned.shape, (0, 2, 2 + 2 * LANES)).tolist(), np.uint16)
             for k in range(0, turned.shape[1], 8):  # in slabs that stay in the cache
                 voxels[:, 1:-1, 1 : -1 - 2 * LANES][:, k : k + 8] = turned[:, k : k + 8]
-            filled = voxels != 0
-            spans = np.stack([filled.argmax(axis=2), filled.shape[2] - filled[..., ::-1].argmax(axis=2)], axis=2)
+            filled: NDArray[np.bool_] = voxels != 0
+            spans = np.stack([filled.argmax(axis=2), voxels.shape[2] - filled[..., ::-1].argmax(axis=2)], axis=2)
             spans[~filled.any(axis=2)] = (filled.shape[2], 0)
             self._slices[axis] = _Slices(voxels, spans.astype(np.int32))
 

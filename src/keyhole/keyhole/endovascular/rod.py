@@ -123,7 +123,7 @@ class Rod:
     @property
     def penetration_m(self) -> float:
         """How far the rod presses the wall in, at the deepest."""
-        return float(self._rod["penetration"])
+        return abs(float(self._rod["penetration"]))
 
     @property
     def wall_force_n(self) -> float:

@@ -56,7 +56,7 @@ def require_hounsfield(path: Path, values: NDArray[Any]) -> None:
     if values.dtype.kind not in "iuf":
         raise InputError(f"{path}: its values are not Hounsfield units: they are of the type {values.dtype}")
     low, high = float(values.min()), float(values.max())
-    if not low <= -30 or high - low < 100 or np.median(values[::3, ::3, ::3]) > 2500:
+    if not low <= -30 or not 100 <= high - low < 70_000 or np.median(values[::3, ::3, ::3]) > 2500:
         raise InputError(
             f"{path}: its values, {low:g} to {high:g}, are not Hounsfield units, in which air is -1000 and fat -100. "
             "It may be an MR image or a mask, be normalised, or lack its rescale intercept"

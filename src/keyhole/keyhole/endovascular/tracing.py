@@ -46,11 +46,10 @@ def _corner(points: Floats, radii: Floats) -> int:
     return len(points)
 
 
-def _beyond(cells: Nodes, points: Floats, centre: Floats, radius: float) -> Nodes:
-    """Those of `cells` that are outside a ball. Cells are numbered from the feet up."""
-    low, high = np.searchsorted(cells, np.searchsorted(points[:, 2], (centre[2] - radius, centre[2] + radius)))
-    slab = cells[low:high]
-    return np.concatenate([cells[:low], slab[np.linalg.norm(points[slab] - centre, axis=1) > radius], cells[high:]])
+def _cover(left: Floats, columns: Floats, centre: Floats, radius: float) -> None:
+    """Take a ball's cells out of `left`. `columns` are their x, y and z, and they are numbered from the feet up."""
+    slab = slice(*np.searchsorted(columns[2], (centre[2] - radius, centre[2] + radius)))
+    left[slab][((columns[:, slab] - centre[:, None]) ** 2).sum(axis=0) <= radius**2] = -1
 
 
 def _cuts(on_edge: Nodes, radii: Floats, graph: csr_array) -> list[int]:
@@ -63,19 +62,19 @@ def _cuts(on_edge: Nodes, radii: Floats, graph: csr_array) -> list[int]:
 def _paths(points: Floats, radii: Floats, graph: csr_array, cuts: list[int]) -> list[list[int]]:
     """Each runs from an end to a cell of an earlier one."""
     root = cuts[0] if cuts else int(dijkstra(graph, False, radii.argmax()).argmax())
-    distances, costs = dijkstra(graph, False, root), graph.copy()
+    left, costs = dijkstra(graph, False, root), graph.copy()  # each cell's distance, until a path has passed near it
     costs.data /= (np.repeat(radii, np.diff(graph.indptr)) + radii[graph.indices]) ** 3
     before = dijkstra(costs, False, root, return_predecessors=True)[1]
     paths: list[list[int]] = []
-    tree, left = np.zeros(0, np.int64), np.arange(len(points))
+    tree, columns = np.zeros(0, np.int64), points.T.copy()
     for cut in [*cuts[1:], *[None] * MAX_PATHS]:
-        if not len(left):
+        if left.max() < 0:
             break
-        path, taken = [int(left[distances[left].argmax()]) if cut is None else cut], set(tree.tolist())
+        path, taken = [int(left.argmax()) if cut is None else cut], set(tree.tolist())
         while before[path[-1]] >= 0 and path[-1] not in taken:
             path.append(int(before[path[-1]]))
         for cell in path[::3]:
-            left = _beyond(left, points, points[cell], 1.2 * radii[cell] + 0.004)
+            _cover(left, columns, points[cell], 1.2 * radii[cell] + 0.004)
         if cut is None:
             path = path[_corner(points[path], radii[path]) :]
         if not paths:

@@ -35,6 +35,7 @@ class Built(NamedTuple):
 def build(path: Path, masks: Sequence[Path] = (), labels: Sequence[str] = (), preset: str = "interventional") -> Built:
     """`path` is a CT, or a TotalSegmentator subject's folder. Without masks, the scan must have contrast."""
     name = stem(path.resolve())
+    name = path.resolve().parent.name if name.lower() == "ct" else name
     if (path / "ct.nii.gz").is_file():
         masks = masks or [folder for folder in [path / "segmentations"] if folder.is_dir()]
         path /= "ct.nii.gz"

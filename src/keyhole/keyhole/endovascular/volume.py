@@ -57,7 +57,7 @@ def attenuation_per_mm(hounsfield: NDArray[Any], preset: str) -> NDArray[np.floa
 
 def occupied_box(mask: NDArray[Any]) -> tuple[slice, ...]:
     """The smallest box that holds all that is not zero. It is empty if nothing is."""
-    flat = mask.any(axis=0)
+    flat = np.asarray(mask.any(axis=0))
     spans = [np.flatnonzero(line) for line in (mask.any(axis=(1, 2)), flat.any(axis=1), flat.any(axis=0))]
     return tuple(slice(span[0], span[-1] + 1) if len(span) else slice(0, 0) for span in spans)
 

@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -65,7 +66,7 @@ def _picture(episode: Navigation) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(data.getvalue()).decode()
 
 
-def run_and_score(run: CatheterPlan, progress: Any = lambda text: None) -> dict[str, Any]:
+def run_and_score(run: CatheterPlan, progress: Callable[[str], None]) -> dict[str, Any]:
     """In this process, as fast as it goes, with a frame of each plane at 15 Hz. The scoring itself is not timed."""
     return _scored(run, Session(run), True, progress)
 
@@ -76,8 +77,8 @@ def score_graph(run: CatheterPlan) -> dict[str, Any]:
     return _scored(run, Session(again, traced=False), False, lambda text: None)
 
 
-def _scored(run: CatheterPlan, session: Session, timed: bool, progress: Any) -> dict[str, Any]:
-    results, sections, seconds, measured = list[dict[str, Any]](), [], 0.0, None
+def _scored(run: CatheterPlan, session: Session, timed: bool, progress: Callable[[str], None]) -> dict[str, Any]:
+    results, sections, seconds, measured = list[dict[str, Any]](), list[Any](), 0.0, None
     if timed:
         session.warm_up()
     while True:
@@ -106,7 +107,8 @@ def _scored(run: CatheterPlan, session: Session, timed: bool, progress: Any) -> 
     pace = {"realtime_factor": session.ticks / RATE_HZ / max(seconds, 1e-9)} if timed else {"realtime_factor": None}
     if not timed and (run.out / PACE).exists():
         pace = json.loads((run.out / PACE).read_text(encoding="utf-8"))
-    return _conclude(run, results, sections, pace | {"replay_deviation": session.deviation_m})
+    deviation_m = max(session.deviation_m, pace.get("replay_deviation") or 0.0)
+    return _conclude(run, results, sections, pace | {"replay_deviation": deviation_m})
 
 
 def _conclude(

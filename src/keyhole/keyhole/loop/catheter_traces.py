@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keyhole.endovascular.navigation import ACTION_NAMES, RATE_HZ, STATE_NAMES, Navigation
+from keyhole.endovascular.navigation import ACTION_LIMITS, ACTION_NAMES, RATE_HZ, STATE_NAMES, Navigation
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats
 from keyhole.spec.table import read_rows
@@ -71,7 +71,10 @@ def read_script(path: Path) -> Script:
         times.append(row.number("t"))
         if not times[-2] <= times[-1] <= MAX_DURATION_S:
             raise row.error(f"t must not fall, and must be from 0 to {MAX_DURATION_S} s")
-        actions.append([row.number(name, empty=0.0) for name in ACTION_NAMES])
+        actions.append([row.number(name) if name in row.cells else 0.0 for name in ACTION_NAMES])
+        for name, value, limit in zip(ACTION_NAMES, actions[-1], ACTION_LIMITS.tolist(), strict=True):
+            if abs(value) > limit:
+                raise row.error(f"{name} must be within ±{limit:g}, got {value:g} (units are metres and radians)")
         if "seed" in row.cells:
             poses.append([row.number(name) for name in (*TIP, *CARM)])
             views.append(row.cells.get("view", ""))

@@ -125,11 +125,12 @@ class CatheterNode(Process):
                 published_s = time.monotonic()
 
     def run(self) -> int:
-        session, busy_s = self._session, 0.0
+        session = self._session
         session.warm_up()
         self._await_recorder()
         self._publish()
         began_s = due_s = time.monotonic()
+        cpu_s = time.process_time()
         while not (session.finished or self.stopping):
             if self._run.mode == "lockstep":
                 self._await_answer()
@@ -138,13 +139,12 @@ class CatheterNode(Process):
                 time.sleep(max(due_s - time.monotonic(), 0))
                 self.wait(0)
             if not self.stopping:
-                busy_s -= time.monotonic()
                 session.step()
                 self._publish()
-                busy_s += time.monotonic()
         session.close()
-        simulated_s = session.ticks / RATE_HZ
-        pace = {"realtime_factor": simulated_s / (time.monotonic() - began_s), "busy": busy_s / max(simulated_s, 1e-9)}
+        simulated_s, cpu_s = session.ticks / RATE_HZ, time.process_time() - cpu_s
+        pace = {"realtime_factor": simulated_s / (time.monotonic() - began_s), "cores": cpu_s / max(simulated_s, 1e-9)}
+        pace["replay_deviation"] = session.deviation_m
         (self._run.out / PACE).write_text(json.dumps(pace), encoding="utf-8")
         for publisher in (self._state, *(one for plane in self._planes for one in plane.images.values())):
             publisher.wait_for_all_acked(Duration(seconds=4))

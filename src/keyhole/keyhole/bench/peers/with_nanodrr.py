@@ -1,6 +1,7 @@
 """nanodrr, at its default of 500 samples a ray, on one thread or on the GPU."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,13 +22,13 @@ class Nanodrr:
         to_world = pose(volume.origin * 1000) @ np.diag([*volume.spacing * 1000, 1])
         to_grid = pose(1 / volume.counts - 1) @ np.diag([*2 / volume.counts, 1])
         image, label = torch.from_numpy(volume.values)[None, None], torch.zeros(1, 1, 1, 1, 1)
-        frames = map(self._tensor, (to_world, np.linalg.inv(to_world), to_grid, volume.centre * 1000))
-        self._subject = Subject(image, label, *frames, max_label=0, convert_to_mu=False).to(device)
+        a, b, c, d = map(self._tensor, (to_world, np.linalg.inv(to_world), to_grid, volume.centre * 1000))
+        self._subject = Subject(image, label, a, b, c, d, max_label=0, convert_to_mu=False).to(device)
 
     def _tensor(self, values: object) -> torch.Tensor:
         return torch.tensor(np.asarray(values), dtype=torch.float32, device=self._device)
 
-    def prepared(self, views: Sequence[View]) -> list[tuple[object, ...]]:
+    def prepared(self, views: Sequence[View]) -> list[tuple[Any, ...]]:
         """The arguments of each call, which are made outside the timing."""
         size, focal = views[0].size, views[0].focal_px
         rows = min(size, CPU_RAYS // size) if self._device == "cpu" else size
@@ -35,10 +36,10 @@ class Nanodrr:
         poses[:, :3, :3], poses[:, :3, 3] = [view.axes.T for view in views], [view.source * 1000 for view in views]
         distances = self._tensor([view.source_to_detector_m * 1000 for view in views])
         cameras = [[[focal, 0, size / 2], [0, focal, size / 2 - top], [0, 0, 1]] for top in range(0, size, rows)]
-        inverses = [self._tensor([np.linalg.inv(camera)] * len(views)) for camera in cameras]
+        inverses = [self._tensor([np.linalg.inv(np.array(camera))] * len(views)) for camera in cameras]
         return [(self._subject, inverse, self._tensor(poses), distances, rows, size) for inverse in inverses]
 
-    def __call__(self, calls: list[tuple[object, ...]]) -> torch.Tensor:
+    def __call__(self, calls: list[tuple[Any, ...]]) -> torch.Tensor:
         with torch.no_grad():
             bands = [render(*arguments)[:, 0] for arguments in calls]
         if self._device != "cpu":

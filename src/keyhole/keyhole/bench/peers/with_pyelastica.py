@@ -2,6 +2,7 @@
 
 import math
 import time
+from typing import Any
 
 import elastica
 import numpy as np
@@ -20,7 +21,7 @@ def seconds_per_step(spec: CatheterSpec, length_m: float, segments: int, step_s:
     """To advance by Keyhole's time step."""
     second_moment = math.pi * spec.radius**4 / 4
     axes = np.zeros(3), np.array([0.0, 0.0, 1.0]), np.array([1.0, 0.0, 0.0])
-    moduli = {"youngs_modulus": spec.bending / second_moment, "shear_modulus": spec.torsion / (2 * second_moment)}
+    moduli: Any = {"youngs_modulus": spec.bending / second_moment, "shear_modulus": spec.torsion / (2 * second_moment)}
     rod = elastica.CosseratRod.straight_rod(segments, *axes, length_m, spec.radius, DENSITY_KG_PER_M3, **moduli)
     simulator, stepper, now_s = _Simulator(), elastica.PositionVerlet(), np.float64(0.0)
     simulator.append(rod)
