@@ -23,7 +23,7 @@ from keyhole_msgs.msg import GuardStatus  # noqa: E402
 from rclpy.executors import SingleThreadedExecutor  # noqa: E402
 from rclpy.qos import DurabilityPolicy, QoSProfile  # noqa: E402
 
-PATIENCE_S = 40  # only ever waited out by a test that fails
+PATIENCE_S = 150  # only ever waited out by a test that fails. A graph may first have to compile
 SOAK_S = float(os.environ.get("KEYHOLE_SOAK_S", "8"))
 LATCHED = QoSProfile(depth=10, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 

@@ -1,3 +1,4 @@
+import importlib
 import json
 import re
 import shlex
@@ -13,7 +14,6 @@ import trimesh
 from keyhole import Cell
 from keyhole.cli.main import _parser, main
 from keyhole.geometry import phantoms
-from keyhole.spec import cell_file
 from keyhole.spec.values import Section
 
 ROOT = Path(__file__).parents[1]
@@ -125,12 +125,13 @@ def test_the_manual_shows_only_real_commands_and_names_every_key():
     assert len(commands) > 10
     for line in commands:
         _parser().parse_args(shlex.split(line))
-    sections = [kind for kind in vars(cell_file).values() if isinstance(kind, type) and issubclass(kind, Section)]
-    assert [
-        key
-        for kind in sections
-        for key in kind.model_fields
-        if not re.search(rf"[`.{{ ]{key}[`:.]", pages["cell-file.md"])
-    ] == []
+    modules = [
+        importlib.import_module(f"keyhole.spec.{name}") for name in ("cell_file", "camera", "catheter", "tissue")
+    ]
+    sections = [
+        kind for m in modules for kind in vars(m).values() if isinstance(kind, type) and issubclass(kind, Section)
+    ]
+    manual = "".join(pages.values())
+    assert [key for kind in sections for key in kind.model_fields if not re.search(rf"[`.{{ ]{key}[`:.]", manual)] == []
     tests = "".join(path.read_text() for path in ROOT.glob("test/test_*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", pages["safety.md"]) if f"def {name}(" not in tests] == []

@@ -18,6 +18,7 @@ from keyhole.loop.controller import Controller
 from keyhole.loop.master import Master
 from keyhole.loop.procedures import depth_m
 from keyhole.loop.sources import Arbiter
+from keyhole.robots.stopping import StopPlan
 from keyhole.spec.cell_file import MasterSpec
 from rig import PORT, Rig, arm, sphere
 
@@ -297,6 +298,26 @@ def test_a_psm_straightens_its_wrist_before_it_enters_the_cannula():
     q = np.array(lab.log)
     assert np.abs(q[q[:, 2] < 0.035, 4:6]).max() < 0.06 and q[-1, 2] < 0.006 and np.ptp(q[:, :2], axis=0).max() < 0.003
     assert lab.go(20, "dock", until="inserted").mode == "inserted"
+
+
+def test_a_follower_on_a_slow_clock_does_not_fall_behind():
+    def plan(k):
+        return StopPlan(np.array([0.0002 * k]), np.array([0.1]), np.zeros(1), 1.0, 0.1)
+
+    follower = Follower(plan(0), 0.002)
+    for k in range(1, 5000):
+        follower.push(plan(k))
+        position = follower.advance(0.97 * 0.002)[0, 0]
+    assert (plan(k).q[0] - position) / 0.1 < 0.06 and not follower.starved
+
+
+def test_the_name_of_a_tool_may_come_after_the_enable_but_a_change_stops_the_arm():
+    lab = Lab(robot="psm_classic")
+    lab.go(0.1, "enable")
+    lab.controller.on_tool("a", "LARGE_NEEDLE_DRIVER:400006")
+    assert lab.go(0.1).state == "holding" and lab.sent
+    lab.controller.on_tool("a", "CADIERE_FORCEPS:400049")
+    assert "was changed" in lab.go(0.1).reason
 
 
 def test_a_psm_with_another_tool_is_not_enabled():

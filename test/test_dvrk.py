@@ -18,6 +18,7 @@ from std_msgs.msg import String  # isort: skip
 from keyhole import Cell
 from keyhole.episodes import exact
 
+pytestmark = pytest.mark.wall_clock
 CELL = {
     "rate": 250,
     "arms": {"PSM1": {"robot": "psm_classic", "backend": "dvrk", "base": {"xyz": [0, 0, 0.2]}}},

@@ -17,10 +17,13 @@ CELL = {
     "arms": {"a": {"robot": "fr3", "backend": "franka", "address": "127.0.0.1", "port": {"xyz": [0.53, 0.02, 0.17]}}},
     "anatomy": {"liver": {"phantom": "liver", "pose": {"xyz": [0.53, 0.02, 0.06]}}},
 }
-pytestmark = pytest.mark.skipif(
-    not SERVER or [name for _, name in socket.if_nameindex()] != ["lo"],
-    reason="needs FRANKA_SIM_SERVER, and a network namespace of its own: the server listens on every interface",
-)
+pytestmark = [
+    pytest.mark.wall_clock,
+    pytest.mark.skipif(
+        not SERVER or [name for _, name in socket.if_nameindex()] != ["lo"],
+        reason="needs FRANKA_SIM_SERVER, and a network namespace of its own: the server listens on every interface",
+    ),
+]
 
 
 @contextmanager

@@ -20,10 +20,13 @@ from graphs import Client, free_domain, write_cell, write_script
 from keyhole import Cell, folders
 from keyhole.episodes import exact
 
-pytestmark = pytest.mark.skipif(
-    not shutil.which("ros2") or "keyhole_bringup" not in os.environ.get("AMENT_PREFIX_PATH", ""),
-    reason="needs a full ROS 2 install, with this workspace built and sourced",
-)
+pytestmark = [
+    pytest.mark.wall_clock,
+    pytest.mark.skipif(
+        not shutil.which("ros2") or "keyhole_bringup" not in os.environ.get("AMENT_PREFIX_PATH", ""),
+        reason="needs a full ROS 2 install, with this workspace built and sourced",
+    ),
+]
 PLOUGH = [(1, 0.49, 0, 0.03), (3, 0.52, 0.01, 0.03)]
 
 
@@ -167,6 +170,12 @@ def test_a_steady_move_never_reverses_and_killing_the_controller_stops_it(tmp_pa
     z = cell.tips(q)[:, 0, 2]
     assert np.diff(z[(z < 0.098) & (z > 0.073)]).max() <= 0 and np.ptp(z[-50:]) < 1e-5
     assert exact.clearances_m(cell.arms["a"], q, cell.anatomy["ball"].wall(cell.arms["a"])).min() > 0.0037
+
+
+def test_the_tissue_launch_file_grasps_and_cuts(tmp_path):
+    with Launch(tmp_path, "tissue") as launch:
+        score = launch.finish()
+    assert score["failures"] == [] and [event["kind"] for event in score["events"]] == ["grasp", "cut"]
 
 
 def test_moveit_brings_the_arm_to_its_port_and_the_guard_takes_over(tmp_path):

@@ -44,7 +44,7 @@ def test_a_round_rod_and_a_strip_one_cell_thick_bend_as_beams_do():
     """δ = ρ g L⁴ / (8 E I/A). The clamp and shear, which that leaves out, are some percent each."""
     rod = trimesh.creation.cylinder(0.004, 0.04, sections=48, transform=pose(rpy=(0, np.pi / 2, 0)))
     weight = 1050 * 9.81 * 0.04**4 / 8
-    assert trials.sag_m(Mesh(rod.vertices, rod.faces), 0.008 / 6, 1e5) == pytest.approx(weight / 1e5 / 4e-6, rel=0.07)
+    assert trials.sag_m(Mesh(rod.vertices, rod.faces), 0.008 / 6, 3e5) == pytest.approx(weight / 3e5 / 4e-6, rel=0.05)
     assert trials.sag_m(box((0.04, 0.002, 0.002)), 0.002, 3e6) == pytest.approx(weight / 3e6 / 4e-6 * 12, rel=0.1)
 
 
@@ -141,7 +141,7 @@ def test_a_grasp_neither_creeps_nor_jumps():
     before = world.tissue.nodes("appendix")
     trials.go(world, 1.5, tip, [trials.SHUT])
     assert np.abs(world.tissue.nodes("appendix") - before).max() < 2e-5
-    live, rest = (trials.regrasp_jump_m(appendix_world(appendix=COARSE, grasp=g), 0.005) for g in ("live", "rest"))
+    live, rest = (trials.regrasp_jump_m(0.005, COARSE, grasp=g) for g in ("live", "rest"))
     assert live < 5e-5 and rest > 0.001
 
 

@@ -5,7 +5,6 @@ the functions of `keyhole.float3`, and those imported by name from `math`. Write
 would make numba compute in double precision. Declare a variable that a loop changes as `f32(0.0)` or `i32(0)`.
 """
 
-import math
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
@@ -55,14 +54,14 @@ def on_warp(function: Any) -> Any:
     wp, plain = warp(), function.py_func
     scope = dict(plain.__globals__)
     for name in set(plain.__code__.co_names) & set(scope):
-        value = scope[name]
+        value: Any = scope[name]
         if getattr(value, "__module__", None) == float3.__name__ and callable(value):
             scope[name] = _vector_functions()[value]
         elif hasattr(value, "py_func"):
             scope[name] = on_warp(value)
         elif value is f32 or value is i32:
             scope[name] = wp.float32 if value is f32 else wp.int32
-        elif callable(value) and value is getattr(math, value.__name__, None):
+        elif getattr(value, "__module__", None) == "math":
             scope[name] = getattr(wp, value.__name__)
         elif isinstance(value, np.generic):
             scope[name] = value.item()

@@ -151,12 +151,12 @@ class Process(Node):
 
 
 def set_priority(priority: int) -> None:
-    """Above 0 is real time, where the user may have it. Below 0 is niceness. Threads made later inherit it."""
+    """Above 0 is real time for every thread, where the user may have it. Below 0 is niceness for new ones."""
     if priority < 0:
         os.nice(-priority)
-    elif priority:
-        with contextlib.suppress(PermissionError):
-            os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(priority))
+    for thread in Path("/proc/self/task").iterdir() if priority > 0 else ():
+        with contextlib.suppress(PermissionError, ProcessLookupError):
+            os.sched_setscheduler(int(thread.name), os.SCHED_FIFO, os.sched_param(priority))
 
 
 def main(kind: Callable[[], Process], priority: int = 0) -> None:
@@ -167,11 +167,12 @@ def main(kind: Callable[[], Process], priority: int = 0) -> None:
     for number in signals:
         signal.signal(number, stop)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
-    set_priority(priority)
+    set_priority(min(priority, 0))
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = kind()
         gc.freeze()  # or a full collection of everything imported would stall the loop for 100 ms
+        set_priority(max(priority, 0))  # only now, or loading would stall a graph that is already running
         status = node.run()
         node.destroy_node()
     except (InputError, OSError) as error:

@@ -38,9 +38,10 @@ class Topic:
 
 def anatomy_hashes(spec: CellSpec) -> dict[str, str]:
     hashes = {}
-    for name, structure in (*spec.anatomy.items(), *spec.tissue.items()):
-        if structure.file is not None:
-            with structure.file.open("rb") as file:
+    files = {name: s.file for name, s in spec.anatomy.items()} | {name: s.file for name, s in spec.tissue.items()}
+    for name, path in files.items():
+        if path is not None:
+            with path.open("rb") as file:
                 hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
     return hashes
 

@@ -22,7 +22,7 @@ class Channel:
         self.request, self.arbiter, self.jaw_arbiter = Request(arm), Arbiter(), Arbiter()
         self.measured_s, self.jaw, self.jaw_seen = -math.inf, 0.0, not arm.robot.has_jaw or arm.spec.simulated
         self.paused, self.notice, self.notice_until_s = False, "", -math.inf
-        self.mode = "inserted"
+        self.mode = "inserted" if arm.spec.simulated else "free"  # until its joints tell
         self.unreported: list[float] = []  # each step's request, for the next status
         self.procedure: Steps | None = None
         # What the robot says of itself.

@@ -312,7 +312,8 @@ class CellSpec(Section):
             for name in group:
                 if folded.count(name.lower()) > 1:
                     raise ValueError(f"the name {name!r} is used twice")
-        uses = [(f"{name}.arm", part.arm) for name, part in (*self.masters.items(), *self.cameras.items()) if part.arm]
+        uses = [(f"{name}.arm", master.arm) for name, master in self.masters.items()]
+        uses += [(f"{name}.arm", camera.arm) for name, camera in self.cameras.items() if camera.arm]
         uses += [
             (f"tissue.{name}.protect_from", arm) for name, t in self.tissue.items() for arm in t.protect_from or ()
         ]

@@ -101,10 +101,11 @@ class Instrument:
         wide = np.abs(y) <= np.maximum(z, 0) * math.tan(min(self.pinched_at, 2) / 2) + pad_m
         return wide & (z >= -pad_m) & (np.hypot(y, z) <= length + pad_m) & (np.abs(x) <= radius / 2 + pad_m)
 
-    def hold(self, body: int, cells: Array, corners: Array, points: Floats) -> None:
-        self.held, self.offsets, self.holds = body, self.in_hinge(points), np.zeros(len(points), HOLD)
+    def hold(self, body: int, cells: Array, corners: Array, points: Floats, places: Floats) -> None:
+        """Take the nodes that are at `points` to `places` in the next frame, and carry them from there."""
+        self.held, self.offsets, self.holds = body, self.in_hinge(places), np.zeros(len(points), HOLD)
         self.holds["cell"], self.holds["corner"], self.holds["tool"] = cells, corners, self.first + len(self.tools) - 1
-        _carry(self._hinges, self.offsets, self.holds)
+        self.holds["after"] = points
 
     def enter_cut(self) -> None:
         self.tools["ghost"][-2:] = True

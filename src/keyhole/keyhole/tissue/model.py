@@ -1,6 +1,6 @@
 """All of a cell's bodies in the flat arrays that compiled code reads. Each body has a range of each."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +74,7 @@ def vectors(values: Array) -> NDArray[np.float32]:
     return np.pad(np.ascontiguousarray(values, np.float32), ((0, 0), (0, 1)))
 
 
-def _firsts(counts: Sequence[int]) -> Indices:
+def _firsts(counts: Iterable[int]) -> Indices:
     return np.cumsum([0, *counts])
 
 

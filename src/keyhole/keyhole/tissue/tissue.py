@@ -220,8 +220,9 @@ class Tissue:
         cells = np.union1d(first + np.flatnonzero(between), patches["cell"])
         cells = cells[solids.node_pieces[solids.cells[cells, 0]] == patches["piece"][0]]
         nodes, where = np.unique(solids.cells[cells, :8], return_index=True)
-        points = solids.rest[nodes] + solids.moved[nodes, :3] * (self.cell.spec.physics.grasp == "live")
-        instrument.hold(b, cells[where // 8], where % 8, points)
+        points = solids.rest[nodes] + solids.moved[nodes, :3]
+        places = points if self.cell.spec.physics.grasp == "live" else solids.rest[nodes]
+        instrument.hold(b, cells[where // 8], where % 8, points, places)
 
     def _cut(self, blade: Instrument, name: str) -> bool:
         b, old = self.names.index(name), self.solids

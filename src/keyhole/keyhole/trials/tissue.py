@@ -38,7 +38,7 @@ def sag_m(beam: Mesh, cell_m: float, modulus: float, shape: str = "unloaded", **
     body["fixed"] = [{"min": [-1, -1, -1], "max": [start_m, 1, 1]}]
     with tempfile.TemporaryDirectory() as folder:
         tissue = Tissue(cell_of(beam, Path(folder), body, physics=physics))
-    while tissue.t_s < (1.0 if physics.get("solver") == "vbd" else 20 / body["damping"]):
+    while tissue.t_s < 1.2 and tissue.solids.bodies["still_s"][0] < 0.02:
         tissue.step()
     rest = tissue.bodies[0].skin.vertices
     return float((rest - tissue.surface("body").vertices)[rest[:, 0] > end_m - 1e-6, 2].mean())
@@ -46,7 +46,7 @@ def sag_m(beam: Mesh, cell_m: float, modulus: float, shape: str = "unloaded", **
 
 def appendix_world(arms: int = 1, appendix: dict[str, Any] | None = None, **physics: Any) -> World:
     """The example's appendix alone, under ideal arms that have turned and opened their jaws."""
-    raw = read_yaml(folders.shipped("config/tissue.yaml")) | {"physics": physics, "script": None}
+    raw: dict[str, Any] = read_yaml(folders.shipped("config/tissue.yaml")) | {"physics": physics, "script": None}
     raw["arms"] = {name: arm | {"backend": "ideal"} for name, arm in list(raw["arms"].items())[:arms]}
     raw["tissue"] = {"appendix": raw["tissue"]["appendix"] | (appendix or {})}
     return World(Cell.from_dict(raw))
@@ -105,8 +105,9 @@ def lift(world: World, y_m: float = 0.019, aside_m: float = 0.0, height_m: float
     return Lift(float(moved[2]), slip_m, least, [event.kind for event in tissue.events])
 
 
-def regrasp_jump_m(world: World, drag_m: float) -> float:
+def regrasp_jump_m(drag_m: float, appendix: dict[str, Any] | None = None, **physics: Any) -> float:
     """Grasp, drag, let go and close again: how far the held nodes move, on average, in the step after that grasp."""
+    world = appendix_world(appendix={"friction": 1.5, "damping": 60} | (appendix or {}), **physics)  # it stays put
     tissue, tip = world.tissue, straddle(world, X_M, 0.019)
     assert tissue is not None
     aside = tip + np.array([drag_m, 0, 0])
@@ -159,7 +160,7 @@ def figures(say: Callable[[str], None], **physics: Any) -> dict[str, float]:
         note(f"{grasp} grasp: lifts held, of 15", sum(each.held() for each in lifts))
         note(f"{grasp} grasp: median slip", float(np.median([each.slip_m for each in lifts])))
     for grasp, drag_m in product(("live", "rest"), (0.005, 0.01)):
-        jump_m = regrasp_jump_m(appendix_world(grasp=grasp, **physics), drag_m)
+        jump_m = regrasp_jump_m(drag_m, grasp=grasp, **physics)
         note(f"{grasp} grasp: jump on closing again, {drag_m * 1e3:g} mm away", jump_m)
     for modulus in (6000, 12_000, 48_000, 192_000):
         high = lift(appendix_world(appendix={"modulus": modulus}, **physics), height_m=0.03)

@@ -197,7 +197,8 @@ class SimulatorNode(Process):
         if self._cell.spec.lockstep:
             self._run_in_lockstep()
         else:
-            runtime.set_priority(runtime.CONTROL_PRIORITY - 1)
+            # Tissue may need more than a core has, and at real-time priority would then starve the machine.
+            runtime.set_priority(0 if self._tissue else runtime.CONTROL_PRIORITY - 1)
             self._run_on_the_wall_clock()
         if self._tissue is not None:
             self._tissue.publish(self._time_ns)
