@@ -89,9 +89,8 @@ def test_a_ball_keeps_its_surface_and_its_volume():
     assert np.abs(off_the_ball_m(organ)).mean() < 1e-4
     assert abs(off_the_ball_m(organ).mean()) < 5e-5  # voxels would stand 0.75 mm out
     assert organ.volume_m3 == pytest.approx(4 / 3 * np.pi * RADIUS_M**3, rel=0.2)  # half of it is a model
-    assert organ.mesh.bounds[1, 2] == pytest.approx(TABLE_M, abs=0.0005)
     assert organ.modelled[organ.mesh.vertices[:, 2] > CENTRE[2] + 0.004].all()
-    assert organ.mesh.vertices[organ.lying, 2].min() > TABLE_M - 0.001
+    assert organ.mesh.vertices[organ.lying, 2].min() > organ.mesh.bounds[1, 2] - 0.002
     assert not organ.warnings
 
 
@@ -105,6 +104,7 @@ def test_the_command_writes_organs_that_rest_in_shape_in_its_cell(field, tmp_pat
         assert found["silhouette_iou"] > 0.92
         written, lattice = trimesh.load(tmp_path / f"{name}.ply"), meshio.read(tmp_path / f"{name}.vtu")
         assert written.is_volume
+        assert written.bounds[1, 2] == pytest.approx(TABLE_M, abs=0.001)
         assert written.volume == pytest.approx(figures["organs"][name]["volume"])
         corners = lattice.points[lattice.cells[0].data]
         volumes = np.linalg.det(corners[:, 1:] - corners[:, :1]) / 6

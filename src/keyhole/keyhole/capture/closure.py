@@ -15,7 +15,7 @@ from keyhole.capture.images import Image, inward_px, parts, sampled, spread
 from keyhole.capture.lens import Mask
 from keyhole.geometry.poses import Floats
 
-DEEPEST = 1.6  # times the silhouette's inner radius, below the rim, which on a ball is measured above its equator
+DEEPEST = 1.25  # times the silhouette's inner radius, below the rim. More makes real organs too large
 EMBEDDED = 0.5  # the same, for an organ that does not stand out from what surrounds it
 ROUNDING = 3.0  # the cap is flat from this many times its depth inside the rim
 

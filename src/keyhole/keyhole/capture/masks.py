@@ -49,11 +49,10 @@ class InstrumentFiles:
 
 def while_in_place(mask: Mask, depth_m: Depth) -> Instruments:
     """An instrument as one frame shows it, for as long as it stays there. Where it moves, the median removes it."""
-    around, measured = grown(mask, FRINGE_PX), ~grown(~mask, 1) & (depth_m > 0)
-    if not measured.any():
-        return lambda _, other_m: around & (other_m == 0)
-    limit_m = nearest(depth_m, measured)[0] + SAME_PLACE_M
-    return lambda _, other_m: around & (other_m < limit_m)
+    core = ~grown(~mask, 1)
+    measured = core & (depth_m > 0)
+    limit_m = nearest(depth_m, measured)[0] + SAME_PLACE_M if measured.any() else np.full(mask.shape, SAME_PLACE_M)
+    return lambda _, other_m: grown(core & (other_m < limit_m), FRINGE_PX + 2)
 
 
 def tube(a: Floats, b: Floats, radius_m: float) -> Mesh:

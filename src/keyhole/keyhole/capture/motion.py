@@ -64,8 +64,9 @@ def _compared(nearness: Images, contrasts: Images, anchor: slice, steps: tuple[f
         judged = np.isfinite(shares).sum(axis=0)
         return (judged >= 2) & (2 * (shares < GONE).sum(axis=0) >= judged)
 
-    # Light can change colour everywhere, so depth overrules it.
-    other = approach | shifted(by_depth) | (shifted(by_colour) & ~(by_depth > IN_PLACE).all(axis=0))
+    # Light changes only colour, and shafts can be all the edges that depth has: either, if it is sure, overrules.
+    sure = (by_depth > IN_PLACE).all(axis=0) | (by_colour > IN_PLACE).all(axis=0)
+    other = approach | ((shifted(by_depth) | shifted(by_colour)) & ~sure)
     return ~other & ((np.fmax(by_depth, by_colour) > IN_PLACE).sum(axis=0) >= 2), other
 
 
