@@ -67,7 +67,7 @@ class SliceProjector:
         for axis in set(axes) - set(self._slices):
             turned = self._counts.transpose([2 - k for k in _ORDERS[axis]])
             voxels: NDArray[np.uint16] = np.zeros(np.add(turned.shape, (0, 2, 2 + 2 * LANES)).tolist(), np.uint16)
-            for k in range(0, turned.shape[1], 8):  # in slabs that stay in the cache
+            for k in range(0, voxels.shape[1] - 2, 8):  # in slabs that stay in the cache
                 voxels[:, 1:-1, 1 : -1 - 2 * LANES][:, k : k + 8] = turned[:, k : k + 8]
             filled: NDArray[np.bool_] = voxels != 0
             spans = np.stack([filled.argmax(axis=2), voxels.shape[2] - filled[..., ::-1].argmax(axis=2)], axis=2)

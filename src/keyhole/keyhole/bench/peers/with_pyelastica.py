@@ -10,10 +10,11 @@ import numpy as np
 from keyhole.endovascular.rod import DENSITY_KG_PER_M3, TIME_STEP_S
 from keyhole.spec.catheter import CatheterSpec
 
-STEP_S = 3.5e-6  # it diverges at 4e-6
+STEP_S = 4.4e-6  # it diverges at 4.7e-6
+DAMPING_PER_S = 35.0  # as blood's drag on Keyhole's rod
 
 
-class _Simulator(elastica.BaseSystemCollection, elastica.Constraints, elastica.Forcing):
+class _Simulator(elastica.BaseSystemCollection, elastica.Constraints, elastica.Forcing, elastica.Damping):
     pass
 
 
@@ -27,6 +28,7 @@ def seconds_per_step(spec: CatheterSpec, length_m: float, segments: int, step_s:
     simulator.append(rod)
     simulator.constrain(rod).using(elastica.OneEndFixedBC, constrained_position_idx=(0,), constrained_director_idx=(0,))
     simulator.add_forcing_to(rod).using(elastica.EndpointForces, np.zeros(3), np.array([1e-4, 0, 0]), 1e-3)
+    simulator.dampen(rod).using(elastica.AnalyticalLinearDamper, damping_constant=DAMPING_PER_S, time_step=step_s)
     simulator.finalize()
     now_s, seconds = stepper.step(simulator, now_s, np.float64(step_s)), []
     for _ in range(3):
