@@ -10,7 +10,6 @@ from keyhole.errors import InputError, unknown
 from keyhole.loop.catheter_traces import MAX_DURATION_S, read_scripts
 from keyhole.loop.graph import Node
 from keyhole.loop.results import new_folder
-from keyhole.portable import warp_device
 from keyhole.spec.catheter import MODES, CatheterSpec
 from keyhole.spec.cell_file import CellSpec
 from keyhole.spec.reading import check, yaml_text
@@ -88,8 +87,7 @@ def plan(
         episodes = episodes if scripts[0].seed is None else len(scripts)
         if out is not None and out.resolve() in (script.resolve(), script.resolve().parent.parent):
             raise InputError(f"{out}: a replay's results need another folder than its recording's")
-    if cell.carm.device != "cpu":
-        warp_device(cell.carm.device)
+    # It takes no image: CUDA, once started here, would not work in the nodes that are forked from this process.
     Navigation(twin_of(cell.catheter, seed), cell.catheter, cell.carm, seed)
     out = new_folder(out, more=[PACE])
     (out / AS_RUN).write_text(
