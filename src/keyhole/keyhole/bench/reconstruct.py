@@ -125,7 +125,7 @@ def _timed(method: Callable[..., dict[str, Mesh]], *arguments: Any) -> tuple[flo
 
 
 def rows(options: Options) -> list[dict[str, Any]]:
-    scene, found = _scene(options), []
+    scene, found = _scene(options), list[dict[str, Any]]()
     with (
         tempfile.TemporaryDirectory() as name,
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
