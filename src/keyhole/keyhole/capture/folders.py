@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from pydantic import AliasChoices, BaseModel, Field
@@ -29,7 +29,7 @@ MAX_PENDING = 60
 class CameraFile(BaseModel):
     """Other programs write this file too, so keys of their own are let be."""
 
-    version: Literal[1] = 1
+    version: Annotated[int, Field(ge=1, le=1)] = 1
     width: int
     height: int
     fx: Number
