@@ -1,6 +1,7 @@
 """`keyhole up` through pylibfranka against franka-sim, with its limits enforced. docs/franka.md has the set-up."""
 
 import os
+import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -8,9 +9,10 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from graphs import Graph, hostile_script, write_cell
+from graphs import Graph, hostile_script, write_cell, write_script
 from keyhole import Cell
 from keyhole.episodes import exact
+from test_launch import Launch
 
 SERVER = os.environ.get("FRANKA_SIM_SERVER")
 CELL = {
@@ -52,6 +54,16 @@ def test_hostile_teleoperation_trips_no_reflex(tmp_path):
     with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL), "--script", script) as graph:
         dock(graph)
         score = graph.soak()
+    assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
+
+
+def test_the_launch_file_docks_and_runs_a_script(tmp_path):
+    if not shutil.which("ros2"):
+        pytest.skip("needs a full ROS 2 install, with this workspace built and sourced")
+    script = write_script(tmp_path, [(3, 0.53, 0.02, 0.05)])
+    with franka_sim(tmp_path), Launch(tmp_path, "franka", cell=write_cell(tmp_path, CELL), script=script) as launch:
+        dock(launch)
+        score = launch.finish()
     assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
 
 

@@ -172,6 +172,22 @@ def test_a_steady_move_never_reverses_and_killing_the_controller_stops_it(tmp_pa
     assert exact.clearances_m(cell.arms["a"], q, cell.anatomy["ball"].wall(cell.arms["a"])).min() > 0.0037
 
 
+def test_an_arm_of_six_joints_is_guarded_by_configuration_alone(tmp_path):
+    needs("joint_trajectory_controller")
+    text = (
+        folders.shipped("urdf/fr3.urdf")
+        .read_text()
+        .replace('"fr3_joint7" type="revolute"', '"fr3_joint7" type="fixed"')
+    )
+    (tmp_path / "six.urdf").write_text(text.replace("fr3", "six"))
+    cell = write_cell(
+        tmp_path, {"arms": {"a": rig.arm(robot="six.urdf", backend="ros2_control")}, "anatomy": {"ball": rig.sphere()}}
+    )
+    with Launch(tmp_path, "ros2_control", cell=cell, script=write_script(tmp_path, PLOUGH)) as launch:
+        score = launch.finish()
+    assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
+
+
 def test_the_tissue_launch_file_grasps_and_cuts(tmp_path):
     with Launch(tmp_path, "tissue") as launch:
         score = launch.finish()

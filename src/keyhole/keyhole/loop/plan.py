@@ -51,6 +51,8 @@ def plan(
     rehearse: bool = False,
 ) -> Plan:
     cell = cell if isinstance(cell, Cell) else Cell.load(cell)
+    if cell.spec.catheter is not None and not (cell.arms or cell.tissue):
+        raise InputError(f"{cell.path}: holds only a catheter; use `keyhole navigate --cell`")
     if simulation and not rehearse:
         offline.require_simulated(cell)
     for arm in cell.arms.values():

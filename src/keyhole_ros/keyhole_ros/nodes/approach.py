@@ -18,6 +18,7 @@ from keyhole.cell import Cell
 from keyhole.errors import InputError
 from keyhole.loop import moveit, topics
 from keyhole.robots.arm import Arm
+from keyhole.robots.description import prefixed
 from keyhole_ros import messages, runtime
 from keyhole_ros.runtime import RELIABLE, Process, wall_ns
 
@@ -61,7 +62,9 @@ class ApproachNode(Process):
             self._fill_scene(scene, arm)
         group, goal = planner.get_planning_component(arm.name), RobotState(planner.get_robot_model())
         goal.set_to_default_values()
-        goal.set_joint_group_positions(arm.name, moveit.goal(arm))
+        # By name: moveit_py is built for NumPy 1, and crashes on any call that takes an array under NumPy 2.
+        names = [prefixed(arm, joint) for joint in arm.robot.joint_names]
+        goal.joint_positions = dict(zip(names, moveit.goal(arm).tolist(), strict=True))
         goal.update()
         group.set_start_state_to_current_state()
         group.set_goal_state(robot_state=goal)
