@@ -17,7 +17,7 @@ from test_commands import keyhole  # noqa: F401
 def test_the_expert_passes_every_stage_in_chunks_of_eight(keyhole):
     status, result = keyhole("evaluate", "appendix", "--policy", "expert", "--episodes", 1, "--record")
     assert (status, result["successes"]) == (0, 1) and all(gate["successes"] for gate in result["gates"].values())
-    assert result["safety"] == {"inside_abort_limit": 1, "broke_port": 0, "broke_wall": 0, "faulted": 0, "unstable": 0}
+    assert result["safety"] == {"inside_abort_limit": 1} | dict.fromkeys(screening.MISHAPS, 0)
     # The cut is at 40% of the length of an organ that tapers a little.
     assert result["channels"]["severed"]["median"] == pytest.approx(0.58, abs=0.05)
     with recording.read([Path(result["out"])]) as (episode,):
@@ -41,7 +41,7 @@ def test_a_policy_that_dives_at_a_wall_is_held_by_the_guard(tmp_path):
 
 
 def test_a_sweep_shows_what_a_gate_hides():
-    common = dict.fromkeys((*screening.CHANNELS, "broke_port", "broke_wall", "faulted", "unstable", "steps"), 0)
+    common = dict.fromkeys((*screening.CHANNELS, *screening.MISHAPS, "steps"), 0)
     outcomes = [common | {"success": False, "anatomy": "a", "cutter_jaw": jaw} for jaw in (0.1, 0.18, 0.35, 0.9)]
     outcomes[0]["max_port_error"] = 0.0051
     found = screening.summary(outcomes, None)

@@ -16,7 +16,7 @@ def _setting(sub: ArgumentParser) -> None:
     sub.add_argument("--goal", metavar="BRANCH", help="of the twin (default: drawn for each episode)")
     sub.add_argument("--start", choices=("access", "near"), help="near is 120 mm short of the goal (default: access)")
     sub.add_argument("--cell", type=Path, metavar="CELL", help="a cell file with the task's instruments and settings")
-    sub.add_argument("--max-steps", type=int, metavar="N", help="of an episode, at 30 Hz (default: 600; appendix 360)")
+    sub.add_argument("--max-steps", type=int, metavar="N", help="of an episode, at 30 Hz (default: the task's)")
 
 
 def _asking(sub: ArgumentParser) -> None:

@@ -28,7 +28,8 @@ POINT_M, BONUS = 0.02, 5.0  # of reward: a point for each such step towards a ma
 
 
 class AppendixAttempt:
-    def __init__(self, cell: Cell, anatomy: str) -> None:
+    def __init__(self, cell: Cell, anatomy: str, max_steps: int) -> None:
+        self.max_steps = max_steps
         self.world, self.anatomy, self._hands = World(cell), anatomy, Hands(cell)
         assert self.world.tissue is not None
         self._tissue, self._log = self.world.tissue, TissueLog([self.world.plant.reading()])
@@ -82,7 +83,8 @@ class AppendixAttempt:
         best["held_time"], best["severed"] = best["held_time"] + held / RATE_HZ, self._severed()
         aborted = bool(self.world.guard.fault or self._port_m > ABORT_M or tissue.diverged)
         lifted = min(lift_m / GATES["lift"].threshold, 1)
-        self.success = lifted == 1 and GATES["sever"].passes(best) and not aborted
+        self._cut_other = any(e.kind == "cut" and not e.text.endswith(f" {ORGAN}") for e in tissue.events)
+        self.success = not self._cut_other and lifted == 1 and GATES["sever"].passes(best) and not aborted
         self.ended = aborted or best["severed"] > CUT_OFF
         return (1 + lifted * (3 - cut_m / POINT_M) if held else -grasp_m / POINT_M) + BONUS * (self.success - aborted)
 
@@ -122,6 +124,7 @@ class AppendixAttempt:
             "min_wall_gap": min(gaps_m),
             "broke_port": any(": port error" in failure for failure in scored.summary["failures"]),
             "broke_wall": any("inside the margin" in failure for failure in scored.summary["failures"]),
+            "cut_other": self._cut_other,
             "faulted": self.world.guard.fault is not None,
             "unstable": any(event.kind in GUARDS for event in self._tissue.events),
         }
@@ -132,12 +135,12 @@ class AppendixTask:
     given: tuple[str, ...] = ()
 
     def __init__(self, setting: Setting) -> None:
-        self._setting, self.max_steps = setting, setting.max_steps or MAX_STEPS
+        self._setting, self._max_steps = setting, setting.max_steps or MAX_STEPS
         self._cell = appendix_scene.base_cell(setting.cell, setting.pixels)
 
     def draw(self, random: np.random.Generator) -> AppendixAttempt:
         seed = self._setting.anatomy_seed(random)
-        return AppendixAttempt(appendix_scene.varied(self._cell, seed, random), f"{ORGAN}_{seed}")
+        return AppendixAttempt(appendix_scene.varied(self._cell, seed, random), f"{ORGAN}_{seed}", self._max_steps)
 
     def step(self, attempts: Sequence[Any], actions: Array) -> None:
         for attempt, action in zip(attempts, actions, strict=True):

@@ -25,7 +25,8 @@ def anatomy_of(twin: Twin) -> str:
 
 
 class CatheterAttempt:
-    def __init__(self, episode: navigation.Navigation) -> None:
+    def __init__(self, episode: navigation.Navigation, max_steps: int | None) -> None:
+        self.max_steps = max_steps or episode.max_steps
         self.episode, self.anatomy = episode, anatomy_of(episode.twin)
         self.steps, self.reward, self.success, self.ended = 0, 0.0, False, False
         self._lateral_m, self._planner = episode.lateral_m, Planner()
@@ -82,7 +83,7 @@ class CatheterAttempt:
 
 class CatheterTask:
     def __init__(self, setting: Setting) -> None:
-        self._setting, self.max_steps = setting, setting.max_steps or navigation.MAX_STEPS
+        self._setting = setting
         catheter, carm = CatheterSpec(), CarmSpec()
         if setting.cell:
             cell = CellSpec.load(setting.cell)
@@ -109,7 +110,7 @@ class CatheterTask:
     def draw(self, random: np.random.Generator) -> CatheterAttempt:
         number, seed = self._setting.anatomy_seed(random), int(random.integers(2**30))
         twin = self._twins[number % len(self._twins)] if self._twins else procedural.patient(number)
-        return CatheterAttempt(navigation.Navigation(twin, self._catheter, self._carm, seed))
+        return CatheterAttempt(navigation.Navigation(twin, self._catheter, self._carm, seed), self._setting.max_steps)
 
     def step(self, attempts: Sequence[Any], actions: Array) -> None:
         navigation.step_all([attempt.episode for attempt in attempts], actions)

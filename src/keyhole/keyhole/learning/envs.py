@@ -73,7 +73,7 @@ class _Shared:
         return rows.reshape(-1, self.chunk, shape[-1])
 
     def over(self, attempt: Attempt) -> bool:
-        return attempt.ended or attempt.steps >= self.task.max_steps
+        return attempt.ended or attempt.steps >= attempt.max_steps
 
     def advance(self, attempts: Sequence[Attempt], chunks: Array) -> Array:
         """Run a chunk of each that is not over, all in one call for each row. Returns their rewards."""

@@ -3,7 +3,8 @@
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from keyhole.learning.screening import GATES
 from keyhole.loop import catheter_topics, topics
 from keyhole.loop.episode import resampled
 from keyhole.loop.viewing import camera_view
+from keyhole.robots.arm import Arm
 from keyhole.spec.cell_file import CellSpec
 
 STILL = 0.01  # of an action's limit. The rows before the first that is not still are left out
@@ -103,68 +105,65 @@ def _catheter(bag: Bag, pixels: int) -> Iterator[Recording]:
         yield episode
 
 
+def _in_port(bag: Bag, streams: dict[str, _Stream], arm: Arm) -> tuple[Array, Array]:
+    """The times and positions of an arm, while its instrument is inserted."""
+    statuses = streams.get(topic := f"{arm.name}/{topics.STATUS}", _Stream()).values
+    if not (usable := [s for s in statuses if s.mode == "inserted" and len(s.joints) == len(arm.start)]):
+        raise InputError(f"{bag.path}: it has no /{topic} with the instrument in its port")
+    t_s = np.array([seconds(status.header.stamp) for status in usable])
+    if np.ptp(t_s) > MAX_STEPS / RATE_HZ or np.diff(t_s).max(initial=0) > STALE_S:
+        raise InputError(f"{bag.path}: it is over an hour long, or {arm.name} left its port; import its clips")
+    return t_s, np.array([status.joints for status in usable])
+
+
+def _cut_at_s(tissue: _Stream, body: int) -> float:
+    whole = tissue.values[0].pieces[body]
+    return next(
+        (t_s for t_s, state in zip(tissue.t_s, tissue.values, strict=True) if state.pieces[body] > whole), np.inf
+    )
+
+
+def _rendered(cell: Cell, streams: dict[str, _Stream], pixels: int, t_s: float, variables: Sequence[Array]) -> Array:
+    skins = {name: streams[topics.tissue_surface(name)].at(t_s) for name in cell.tissue}
+    surfaces = {name: Mesh(vertices.astype(float), faces.astype(np.int64)) for name, (vertices, faces) in skins.items()}
+    return from_messages.squared(camera_view(cell, next(iter(cell.spec.cameras)), variables, surfaces).colour, pixels)
+
+
 def _arms(bag: Bag, cell: Cell, pixels: int, success: bool) -> Iterator[Recording]:
     """An action is the motion that followed, whatever the operator's device asked for."""
     hands, camera = Hands(cell), from_messages.colour_topic(cell.spec)
-    statuses = [f"{name}/{topics.STATUS}" for name in cell.arms]
-    readers: dict[str, Callable[[Any], Any]] = dict.fromkeys((*statuses, topics.TISSUE_STATE), lambda message: message)
-    readers |= dict.fromkeys(
-        map(topics.tissue_surface, cell.tissue), lambda m: (m.vertices.reshape(-1, 3), m.faces.reshape(-1, 3))
-    )
+    whole = (*(f"{name}/{topics.STATUS}" for name in cell.arms), topics.TISSUE_STATE)
+    skins = [topics.tissue_surface(name) for name in cell.tissue]
+    readers: dict[str, Callable[[Any], Any]] = dict.fromkeys(whole, lambda message: message)
+    readers |= dict.fromkeys(skins, lambda skin: (skin.vertices.reshape(-1, 3), skin.faces.reshape(-1, 3)))
     readers |= {camera: lambda image: from_messages.picture(image, pixels, bag.path)} if pixels else {}
-    streams, inserted = _streams(bag, readers), []
-    for topic, arm in zip(statuses, cell.arms.values(), strict=True):
-        usable = [
-            s for s in streams.get(topic, _Stream()).values if s.mode == "inserted" and len(s.joints) == len(arm.start)
-        ]
-        if not usable:
-            raise InputError(f"{bag.path}: it has no /{topic} with the instrument in its port")
-        inserted.append((np.array([seconds(s.header.stamp) for s in usable]), np.array([s.joints for s in usable])))
-    began_s, ended_s = max(t_s[0] for t_s, _ in inserted), min(t_s[-1] for t_s, _ in inserted)
-    if ended_s - began_s > MAX_STEPS / RATE_HZ or any(np.diff(t_s).max(initial=0) > STALE_S for t_s, _ in inserted):
-        raise InputError(f"{bag.path}: it is over an hour long, or an instrument left its port; import its clips")
-    tissue = streams.get(topics.TISSUE_STATE) if topics.tissue_surface(ORGAN) in streams else None
-    cut_s = (
-        [t for t, s in zip(tissue.t_s, tissue.values, strict=True) if max(s.pieces) > max(tissue.values[0].pieces)]
-        if tissue
-        else []
-    )
-    t_s = np.arange(began_s, min([ended_s, *(t + 1 / RATE_HZ for t in cut_s[:1])]), 1 / RATE_HZ)
-    if len(t_s) < 2:
+    streams = _streams(bag, readers)
+    tracks = [_in_port(bag, streams, arm) for arm in cell.arms.values()]
+    tissue = streams.get(topics.TISSUE_STATE) if ORGAN in cell.tissue and set(skins) <= streams.keys() else None
+    cut_s = _cut_at_s(tissue, list(cell.tissue).index(ORGAN)) if tissue else np.inf
+    began_s, ended_s = max(times[0] for times, _ in tracks), min(times[-1] for times, _ in tracks)
+    if len(t_s := np.arange(began_s, min(ended_s, cut_s + 1 / RATE_HZ), 1 / RATE_HZ)) < 2:
         return
-    variables = list(zip(*(resampled(*track, t_s) for track in inserted), strict=True))
+    variables = list(zip(*(resampled(*track, t_s) for track in tracks), strict=True))
     positions = [[row[arm.index] for arm in hands.arms] for row in variables]
-    state = np.array([hands.state(row) for row in positions])
-    steps = np.diff(state, axis=0)
-    steps[:, 3::5] = (steps[:, 3::5] + np.pi) % (2 * np.pi) - np.pi
-    actions = APPENDIX.checked(steps * RATE_HZ, str(bag.path))
+    moves = np.diff(state := np.array([hands.state(row) for row in positions]), axis=0)
+    moves[:, 3::5] = (moves[:, 3::5] + np.pi) % (2 * np.pi) - np.pi  # the rolls
+    actions = APPENDIX.checked(moves * RATE_HZ, str(bag.path))
     if (first := _first_move(actions, APPENDIX.limits)) is None:
         return
-    seen, observed = range(first, len(actions)), {"state": state[first:-1]}
+    seen, observed = slice(first, -1), {"state": state[first:-1]}
     if tissue:
-        skins = streams[topics.tissue_surface(ORGAN)]
-        guide, grasper = Guidance(cell, skins.values[0][0]), hands.arms[0].index
-        observed["guidance"] = np.array(
-            [
-                guide(skins.at(t_s[k])[0], hands.poses(positions[k]), tissue.at(t_s[k]).holding[grasper] == ORGAN)
-                for k in seen
-            ]
-        )
-        held, lift_m = observed["guidance"][-1, -2:]
-        success |= bool(cut_s and held and lift_m >= GATES["lift"].threshold)
+        skin, rows = streams[topics.tissue_surface(ORGAN)], []
+        guide = Guidance(cell, skin.values[0][0])
+        for t, row in zip(t_s[seen], positions[seen], strict=True):
+            rows.append(guide(skin.at(t)[0], hands.poses(row), tissue.at(t).holding[hands.arms[0].index] == ORGAN))
+        observed["guidance"], (held, lift_m) = np.array(rows), rows[-1][-2:]
+        success |= bool(cut_s < np.inf and held and lift_m >= GATES["lift"].threshold)
     episode = Recording(APPENDIX, "bag", success, bag.path.resolve().name, actions[first:], APPENDIX.split(observed))
-
-    def rendered(k: int) -> Array:
-        meshes = {name: streams[topics.tissue_surface(name)].at(t_s[k]) for name in cell.tissue}
-        surfaces = {name: Mesh(v.astype(float), f.astype(np.int64)) for name, (v, f) in meshes.items()}
-        return from_messages.squared(
-            camera_view(cell, next(iter(cell.spec.cameras)), variables[k], surfaces).colour, pixels
-        )
-
     if camera in streams:
-        episode.images[APPENDIX.camera] = _frames(bag, streams[camera], t_s[first:-1])
-    elif pixels and tissue and any(spec.simulated for spec in list(cell.spec.cameras.values())[:1]):
-        episode.images[APPENDIX.camera] = map(rendered, seen)
+        episode.images[APPENDIX.camera] = _frames(bag, streams[camera], t_s[seen])
+    elif pixels and tissue and cell.spec.cameras and next(iter(cell.spec.cameras.values())).simulated:
+        episode.images[APPENDIX.camera] = map(partial(_rendered, cell, streams, pixels), t_s[seen], variables[seen])
     yield episode
 
 

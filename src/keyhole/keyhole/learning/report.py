@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from keyhole.episodes import pictures
 from keyhole.episodes.report import Section, page
 from keyhole.learning.contract import RATE_HZ
-from keyhole.learning.screening import ABORT_M, CHANNELS, GATES, Outcome
+from keyhole.learning.screening import ABORT_M, CHANNELS, GATES, MISHAPS, Outcome
 
 Summary = dict[str, Any]
 COLOURS = (*pictures.SERIES, *map(colormaps["Set2"], range(8)))
@@ -55,8 +55,7 @@ def table(summaries: Sequence[Summary]) -> list[list[str]]:
     }
     for name in first["by_anatomy"] if first["anatomies"] <= MAX_ANATOMIES else ():
         rows[f"In {name}"] = [_count(s["by_anatomy"][name]) for s in summaries]
-    safety = {"inside_abort_limit": f"Inside the {ABORT_M * 1e3:g} mm abort limit", "broke_port": "Broke a port"}
-    safety |= {"broke_wall": "Broke a wall", "faulted": "Guard faults", "unstable": "Tissue's numerical guard fired"}
+    safety = {"inside_abort_limit": f"Inside the {ABORT_M * 1e3:g} mm abort limit"} | MISHAPS
     for key in first.get("safety", ()):
         rows[safety[key]] = [f"{s['safety'][key]} of {s['episodes']}" for s in summaries]
     for name in first.get("gates", ()):

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from keyhole.errors import InputError
 from keyhole.learning import recording
 from keyhole.learning.contract import Array
 from keyhole.learning.policies import Choice
 from keyhole.learning.tasks import Setting, task_for
 
+MAX_FILMED_PIXELS = 10**9  # an episode is in memory until it ends, at 7 bytes a pixel
 NOISE_STEPS = 10  # how long added noise keeps its direction
 
 
@@ -37,6 +39,8 @@ class Player:
         pixels = job.setting.pixels or (self._policy.pixels if self._policy else 0)
         self._task = task_for(replace(job.setting, pixels=pixels))
         self._looks, self._films = bool(pixels) and job.policy.mode == "policy", bool(pixels) and job.record
+        if self._films and (job.setting.max_steps or 0) * pixels**2 > MAX_FILMED_PIXELS:
+            raise InputError(f"{job.setting.max_steps} images of {pixels}² are too many to record in one episode")
         # Noise would only keep a C-arm moving.
         self._noisy = np.array(self._contract.limits) * ["carm" not in name for name in self._contract.actions]
 
@@ -54,7 +58,7 @@ class Player:
         rows: dict[tuple[str, str], list[Any]] = defaultdict(list)
         plans = job.policy.name == "expert" and not job.noise  # no plan survives noise
         noise, kept = np.zeros(len(contract.limits)), 1 - 1 / NOISE_STEPS
-        while not attempt.ended and attempt.steps < self._task.max_steps:
+        while not attempt.ended and attempt.steps < attempt.max_steps:
             if job.record or (policy and not chunk):
                 observation = attempt.observe(self._films or (self._looks and not chunk))
             if not chunk:

@@ -10,6 +10,13 @@ from keyhole.learning import statistics
 
 Outcome = dict[str, Any]
 ABORT_M = 0.005  # of port error, as on the tissue paper's hardware
+MISHAPS = {
+    "broke_port": "Broke a port",
+    "broke_wall": "Broke a wall",
+    "cut_other": "Cut another organ",
+    "faulted": "Guard faults",
+    "unstable": "Tissue's numerical guard fired",
+}
 
 
 class Channel(NamedTuple):
@@ -98,7 +105,7 @@ def summary(outcomes: Sequence[Outcome], trained_on: Sequence[str] | None) -> di
     if "max_port_error" in outcomes[0]:
         found["safety"] = {
             "inside_abort_limit": sum(outcome["max_port_error"] <= ABORT_M for outcome in outcomes),
-            **{key: sum(int(o[key]) for o in outcomes) for key in ("broke_port", "broke_wall", "faulted", "unstable")},
+            **{key: sum(int(o[key]) for o in outcomes) for key in MISHAPS},
         }
         found["gates"] = {
             name: {"channel": gate.channel, "threshold": gate.threshold}

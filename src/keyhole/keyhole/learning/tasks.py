@@ -57,6 +57,7 @@ class Attempt(Protocol):
 
     anatomy: str
     steps: int
+    max_steps: int
     reward: float  # of the last step
     success: bool
     ended: bool  # by success or by an abort, not by the step limit
@@ -77,7 +78,6 @@ class Attempt(Protocol):
 
 
 class Task(Protocol):
-    max_steps: int
     given: tuple[str, ...]  # the anatomies, if they are the user's and not procedural
 
     def draw(self, random: np.random.Generator) -> Attempt:
