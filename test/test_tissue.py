@@ -45,7 +45,7 @@ def test_a_round_rod_and_a_strip_one_cell_thick_bend_as_beams_do():
     rod = trimesh.creation.cylinder(0.004, 0.04, sections=48, transform=pose(rpy=(0, np.pi / 2, 0)))
     weight = 1050 * 9.81 * 0.04**4 / 8
     assert trials.sag_m(Mesh(rod.vertices, rod.faces), 0.008 / 6, 3e5) == pytest.approx(weight / 3e5 / 4e-6, rel=0.05)
-    assert trials.sag_m(box((0.04, 0.002, 0.002)), 0.002, 3e6) == pytest.approx(weight / 3e6 / 4e-6 * 12, rel=0.1)
+    assert trials.sag_m(box((0.04, 0.002, 0.002)), 0.002, 3e6) == pytest.approx(weight / 3e6 / 4e-6 * 12, rel=0.05)
 
 
 def test_a_loaded_shape_stays_even_where_it_would_topple(tmp_path):

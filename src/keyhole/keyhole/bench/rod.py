@@ -35,5 +35,5 @@ def rows(options: Options) -> list[dict[str, Any]]:
     try:
         from keyhole.bench.peers.with_pyelastica import seconds_per_step
     except ImportError as error:
-        return [row | {"skipped": {"pyelastica": f"{error}; pip install '.[bench]'"}}]
+        return [row | {"skipped": {"pyelastica": f"{error}; pip install '.[bench-catheter]'"}}]
     return [row | {"peers": {"pyelastica": seconds_per_step(spec, LENGTH_M, SEGMENTS)}}]

@@ -56,7 +56,7 @@ def _peer(volume: Volume, device: str) -> tuple[Any, dict[str, str]]:
     try:
         from keyhole.bench.peers.with_nanodrr import Nanodrr
     except ImportError as error:
-        return None, {"nanodrr": f"{error}; pip install '.[bench]'"}
+        return None, {"nanodrr": f"{error}; pip install '.[bench-catheter]'"}
     return Nanodrr(volume, device), {}
 
 

@@ -75,12 +75,15 @@ class Body:
     @cached_property
     def bending(self) -> Floats:
         """Each hourglass mode's stiffness, shape (cells, 4). With it, one cell across bends as a beam does."""
-        lattice, modulus = self.lattice, self.spec.modulus / (1 + self.spec.poisson**2)
+        lattice = self.lattice
+        layered = np.ptp(lattice.nodes @ np.linalg.inv(lattice.edges), axis=0) > 1.5
         shares = [
             lattice.spreads[:, axes].min(axis=1) / lattice.sizes_m[axes].max() ** 2 / 3 ** (len(axes) - 1)
+            # In a stack of cells bending also curves the section, which costs ν² more.
+            / (1 + self.spec.poisson**2 * layered[axes].all())
             for axes in MODES
-        ]
-        return modulus / 16 * lattice.volumes_m3[:, None] * np.column_stack(shares)
+        ]  # fmt: skip
+        return self.spec.modulus / 16 * lattice.volumes_m3[:, None] * np.column_stack(shares)
 
     def unseen_share(self, gravity: float) -> float:
         """How much of its weight rests on supports that the cell does not show."""
