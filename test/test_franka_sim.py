@@ -12,6 +12,7 @@ import pytest
 from graphs import Graph, hostile_script, write_cell, write_script
 from keyhole import Cell
 from keyhole.episodes import exact
+from keyhole.loop import isolation
 from test_launch import Launch
 
 SERVER = os.environ.get("FRANKA_SIM_SERVER")
@@ -26,6 +27,14 @@ pytestmark = [
         reason="needs FRANKA_SIM_SERVER, and a network namespace of its own: the server listens on every interface",
     ),
 ]
+
+
+@pytest.fixture(autouse=True)
+def discovery_as_in_a_lab(monkeypatch):
+    """This namespace has only loopback anyway. The simulations' profile announces each node to 32 ports in turn."""
+    own = {key: value for key, value in os.environ.items() if "PROFILES_FILE" not in key}
+    own["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "SUBNET"
+    monkeypatch.setattr(isolation, "isolated_environment", lambda domain: own | {"ROS_DOMAIN_ID": str(domain)})
 
 
 @contextmanager
