@@ -12,6 +12,7 @@ from keyhole.arms import franka
 from keyhole.arms.follower import Follower
 from keyhole.arms.simulated import simulate
 from keyhole.arms.simulated_dvrk import Mtm
+from keyhole.arms.trajectory import is_torn
 from keyhole.episodes import exact
 from keyhole.geometry.poses import pose
 from keyhole.loop.controller import Controller
@@ -298,6 +299,12 @@ def test_a_psm_straightens_its_wrist_before_it_enters_the_cannula():
     q = np.array(lab.log)
     assert np.abs(q[q[:, 2] < 0.035, 4:6]).max() < 0.06 and q[-1, 2] < 0.006 and np.ptp(q[:, :2], axis=0).max() < 0.003
     assert lab.go(20, "dock", until="inserted").mode == "inserted"
+
+
+def test_a_joint_state_that_mixes_two_instants_is_told_from_a_late_one():
+    velocity = np.array([-0.04, -0.47, 0, -0.61, -0.05, 0.53, 0])
+    assert not any(is_torn(velocity * span_s, velocity) for span_s in (0, 0.002, 0.006))
+    assert is_torn(velocity * np.repeat([0.002, 0.004], [4, 3]), velocity)
 
 
 def test_a_follower_on_a_slow_clock_does_not_fall_behind():

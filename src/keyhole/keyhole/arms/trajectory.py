@@ -12,6 +12,13 @@ LEAD_NS = 45_000_000  # each command is played this long after its stamp
 TRANSIT_NS = 8_000_000  # allowed for a message to reach the trajectory controller
 KNOT_S = 0.01
 TAIL_KNOTS = 8
+TORN_RAD = 1e-4
+
+
+def is_torn(step: Floats, velocity: Floats) -> bool:
+    """Whether a joint state mixes two instants: no one span of time explains its step from the last one."""
+    span_s = step @ velocity / (velocity @ velocity + 1e-12)
+    return bool(np.abs(step - span_s * velocity).max() > TORN_RAD)
 
 
 class Trajectory(NamedTuple):

@@ -3,10 +3,11 @@
 import time
 
 import numpy as np
+from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
-from keyhole.arms.trajectory import TrajectoryStream
+from keyhole.arms.trajectory import TrajectoryStream, is_torn
 from keyhole.cell import Cell
 from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages, runtime
@@ -24,12 +25,18 @@ class Ros2ControlNode(Process):
         self._driver = Driver(self, arm, self._on_command, self._on_state_command)
         self._trajectories = self.create_publisher(JointTrajectory, f"{arm.controller_name}/joint_trajectory", RELIABLE)
         self.listen(JointState, arm.spec.ros2_control.joint_states, self._on_joint_states, raw=True)
-        self._enabled, self._commanded_s = False, 0.0
+        self._enabled, self._commanded_s, self._torn = False, 0.0, False
 
     def _on_joint_states(self, data: bytes) -> None:
         stamp_ns, names, positions = self._read(data)
         if len(names) == len(positions) and set(self._names) <= set(names) and stamp_ns > self._last[0]:
-            q = positions[[names.index(name) for name in self._names]]
+            q = positions[own := [names.index(name) for name in self._names]]
+            if self._arm.spec.ros2_control.hardware == "simulated":
+                # The topic-based interface reads its states without a lock. Two in a row are never left out.
+                velocity = np.array(deserialize_message(data, JointState).velocity)[own]
+                self._torn = not self._torn and is_torn(q - self._last[1], velocity)
+                if self._torn:
+                    return
             self._driver.publish(stamp_ns, q, (q - self._last[1]) * 1e9 / (stamp_ns - self._last[0]))
             self._last = stamp_ns, q
 
