@@ -3,13 +3,11 @@
 from pathlib import Path
 
 from launch import LaunchContext, LaunchDescription
-from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
-from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterValue
+from launch.actions import OpaqueFunction, Shutdown
 
 from keyhole.loop.results import new_folder
 from keyhole.spec.cell_file import CellSpec
-from keyhole_ros.launching import description
+from keyhole_ros.launching import declare, description, process, typed
 
 ARGUMENTS = {
     "recording": ("", "A recording to play, in place of a camera."),
@@ -28,18 +26,12 @@ def camera(context: LaunchContext, graph: OpaqueFunction) -> list:
     values |= {"duration": float(given["duration"]), "in_graph": arms}
     if given["out"]:
         values["out"] = str(new_folder(Path(given["out"]), records=arms, more=["recording"]) / "recording")
-    node = Node(
-        package="keyhole_ros",
-        executable="capture",
-        namespace=given["namespace"],
-        output="screen",
-        parameters=[{key: ParameterValue(value, value_type=type(value)) for key, value in values.items() if value}],
-        on_exit=Shutdown(reason="the capture node ended"),
-    )
+    parameters = [typed({key: value for key, value in values.items() if value})]
+    ended = Shutdown(reason="the capture node ended")
+    node = process(context, "keyhole_ros", "capture", parameters=parameters, on_exit=ended)
     return [graph, node] if arms else [node]
 
 
 def generate_launch_description() -> LaunchDescription:
     *common, graph = description("capture.yaml", "enable").entities
-    own = [DeclareLaunchArgument(name, default_value=d, description=text) for name, (d, text) in ARGUMENTS.items()]
-    return LaunchDescription([*common, *own, OpaqueFunction(function=camera, args=[graph])])
+    return LaunchDescription([*common, *declare(ARGUMENTS), OpaqueFunction(function=camera, args=[graph])])

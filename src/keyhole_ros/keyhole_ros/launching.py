@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,19 +29,19 @@ from keyhole.robots import ros2_control
 from keyhole.spec.cell_file import CellSpec
 from keyhole.spec.reading import check, read_yaml, yaml_text
 
-# Each argument's default and description. One whose default is true or false takes nothing else.
-ARGUMENTS = {
+SWITCH = ("true", "false")
+ARGUMENTS: dict[str, tuple[str, ...]] = {
     "script": ("", "A CSV of tip targets; the launch ends when it does. Default: the cell's."),
     "out": ("", "The folder for the bag and the report. Default: a new one under runs/."),
-    "teleop": ("false", "Run no script, and stay up for an operator."),
-    "record": ("true", "Record a bag, and score it at the end."),
+    "teleop": ("false", "Run no script, and stay up for an operator.", *SWITCH),
+    "record": ("true", "Record a bag, and score it at the end.", *SWITCH),
     "console_host": ("127.0.0.1", "Where the console listens, with teleop. Any address but loopback needs a token."),
-    "rviz": ("false", "Show the cell in RViz, with a handle on each instrument."),
+    "rviz": ("false", "Show the cell in RViz, with a handle on each instrument.", *SWITCH),
     "namespace": ("", "For every node and topic but /tf, /clock and /diagnostics."),
     "domain": ("", "The ROS domain, where nothing is real. Default: a free one, which is printed."),
     "use_sim_time": ("", "For RViz and the nodes' parameter. Default: true where the simulator owns time."),
-    "enable": ("false", "Enable real arms without waiting for an operator."),
-    "rehearse": ("false", "Use a simulated dVRK, in a private domain."),
+    "enable": ("false", "Enable real arms without waiting for an operator.", *SWITCH),
+    "rehearse": ("false", "Use a simulated dVRK, in a private domain.", *SWITCH),
     "hardware": ("", "mock, simulated or real. Default: the cell's, or else mock."),
 }
 COMMON = ("script", "out", "teleop", "record", "console_host", "rviz", "namespace", "domain", "use_sim_time")
@@ -57,16 +58,55 @@ def description(
     wanted = {"cell": (str(folders.shipped(f"config/{cell}")), "The cell file.")} | {
         n: ARGUMENTS[n] for n in (*COMMON, *more)
     }
-    arguments = [
-        DeclareLaunchArgument(
-            name,
-            default_value=default,
-            description=text,
-            choices=["true", "false"] if default in ("true", "false") else None,
-        )
-        for name, (default, text) in wanted.items()
+    return LaunchDescription([*declare(wanted), OpaqueFunction(function=_actions, args=[simulation, approach, layout])])
+
+
+def declare(arguments: Mapping[str, tuple[str, ...]]) -> list[Any]:
+    """Declare each `name: (default, description, *choices)`."""
+    return [
+        DeclareLaunchArgument(name, default_value=default, description=text, choices=choices or None)
+        for name, (default, text, *choices) in arguments.items()
     ]
-    return LaunchDescription([*arguments, OpaqueFunction(function=_actions, args=[simulation, approach, layout])])
+
+
+def process(context: LaunchContext, package: str, executable: str, **options: Any) -> Node:
+    """Any process of a launch, in its namespace."""
+    return Node(
+        package=package,
+        executable=executable,
+        namespace=context.launch_configurations["namespace"],
+        output="screen",
+        additional_env={"OPENBLAS_NUM_THREADS": "1"},
+        **options,
+    )
+
+
+def typed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Parameters that keep their types. Launch would read a folder named `2027` as a number."""
+    return {key: ParameterValue(value, value_type=type(value)) for key, value in values.items()}
+
+
+def graph_node(context: LaunchContext, node: graph.Node, out: Path, scorer: str, **more: Any) -> Node:
+    """A node whose end is the launch's. The executable `scorer` scores the run, and `more` are further parameters."""
+    scores = node.executable == scorer
+    return process(
+        context,
+        "keyhole_ros",
+        node.executable,
+        # moveit_py makes nodes of its own in the same process, which must not all get one name.
+        name=None if node.executable == "approach" else node.name,
+        parameters=[typed(node.parameters | ({"score": True} if scores else {}) | more)],
+        on_exit=partial(_on_exit, out, f"the {node.name} node"),
+        sigterm_timeout=SCORING_S if scores else STOPPING_S,
+    )
+
+
+def rviz(context: LaunchContext, layout: str, use_sim_time: bool) -> list[Any]:
+    """RViz with that layout, if it is asked for."""
+    if context.launch_configurations["rviz"] != "true":
+        return []
+    shown = ["-d", str(folders.shipped(f"rviz/{layout}.rviz"))]
+    return [process(context, "rviz2", "rviz2", arguments=shown, parameters=[{"use_sim_time": use_sim_time}])]
 
 
 def _cell(path: Path, hardware: str | None) -> Cell:
@@ -94,35 +134,19 @@ def _actions(context: LaunchContext, simulation: bool, approach: bool, layout: s
     # The approach node enables the guard itself, when MoveIt has let go.
     options["enable"] = (virtual or options["enable"]) and not approach
     run = plan(cell, simulation=simulation, **options)
-    actions = isolate(int(given["domain"]) if given["domain"] else None) if run.isolated else []
-    common = {"namespace": given["namespace"], "output": "screen", "additional_env": {"OPENBLAS_NUM_THREADS": "1"}}
-    clock = {"use_sim_time": given["use_sim_time"].lower() == "true" if given["use_sim_time"] else cell.spec.lockstep}
+    actions = isolate(given["domain"]) if run.isolated else []
+    use_sim_time = given["use_sim_time"].lower() == "true" if given["use_sim_time"] else cell.spec.lockstep
+    clock = {"use_sim_time": use_sim_time} if given["use_sim_time"] else {}
     extras = ["approach"] * approach + ["rviz_handles"] * (given["rviz"] == "true")
     nodes = graph.nodes(run, given["console_host"], given["record"] == "true")
-    for node in nodes + [graph.Node(executable, {"cell": str(run.cell_path)}) for executable in extras]:
-        values = node.parameters | ({"score": True} if node.executable == "recorder" else {})
-        parameters = {key: ParameterValue(value, value_type=type(value)) for key, value in values.items()}
-        actions.append(
-            Node(
-                package="keyhole_ros",
-                executable=node.executable,
-                # moveit_py makes nodes of its own in the same process, which must not all get one name.
-                name=None if node.executable == "approach" else node.name,
-                parameters=[parameters | (clock if given["use_sim_time"] else {})],
-                on_exit=partial(on_exit, run.out, f"the {node.name} node"),
-                sigterm_timeout=SCORING_S if "score" in values else STOPPING_S,
-                **common,
-            )
-        )
+    nodes += [graph.Node(executable, {"cell": str(run.cell_path)}) for executable in extras]
+    actions += [graph_node(context, node, run.out, "recorder", **clock) for node in nodes]
     if "hardware" in given:
-        actions += _ros2_control(run, common)
-    if given["rviz"] == "true":
-        shown = ["-d", str(folders.shipped(f"rviz/{layout}.rviz"))]
-        actions.append(Node(package="rviz2", executable="rviz2", arguments=shown, parameters=[clock], **common))
-    return actions
+        actions += _ros2_control(context, run)
+    return actions + rviz(context, layout, use_sim_time)
 
 
-def on_exit(out: Path, who: str, event: Any, context: LaunchContext) -> Shutdown | None:
+def _on_exit(out: Path, who: str, event: Any, context: LaunchContext) -> Shutdown | None:
     """The first process to end ends the launch. If it died, the score must say so."""
     if context.is_shutdown:
         return None
@@ -131,8 +155,9 @@ def on_exit(out: Path, who: str, event: Any, context: LaunchContext) -> Shutdown
     return Shutdown(reason=f"{who} ended")
 
 
-def isolate(wanted: int | None) -> list[Any]:
-    domain = isolation.claim_domain(wanted)
+def isolate(wanted: str) -> list[Any]:
+    """Move what starts after these actions to a private domain: `wanted`, or a free one if that is empty."""
+    domain = isolation.claim_domain(int(wanted) if wanted else None)
     environment = isolation.isolated_environment(domain)
     return [
         *(UnsetEnvironmentVariable(name) for name in os.environ.keys() - environment.keys()),
@@ -141,7 +166,7 @@ def isolate(wanted: int | None) -> list[Any]:
     ]
 
 
-def _ros2_control(run: Plan, common: dict[str, Any]) -> list[Any]:
+def _ros2_control(context: LaunchContext, run: Plan) -> list[Any]:
     arms = [arm for arm in run.cell.arms.values() if arm.spec.backend == "ros2_control"]
     if not arms:
         raise ValueError(f"{run.cell.path}: no arm has `backend: ros2_control`")
@@ -150,17 +175,15 @@ def _ros2_control(run: Plan, common: dict[str, Any]) -> list[Any]:
     # The broadcaster comes last: joint states start the guard, and an inactive controller ignores trajectories.
     names = [*(arm.controller_name for arm in arms), ros2_control.BROADCASTER]
     return [
-        Node(
-            package="controller_manager",
-            executable="ros2_control_node",
+        process(
+            context,
+            "controller_manager",
+            "ros2_control_node",
             parameters=[str(path)],
             # It must outlast the guard, whose stop it runs.
             prefix=[f"{shlex.quote(sys.executable)} -m keyhole_ros.outlast"],
-            on_exit=partial(on_exit, run.out, "the controller manager"),
+            on_exit=partial(_on_exit, run.out, "the controller manager"),
             sigterm_timeout=STOPPING_S,
-            **common,
         ),
-        Node(
-            package="controller_manager", executable="spawner", arguments=[*names, "--param-file", str(path)], **common
-        ),
+        process(context, "controller_manager", "spawner", arguments=[*names, "--param-file", str(path)]),
     ]
