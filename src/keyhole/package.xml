@@ -2,7 +2,7 @@
 <package format="3">
   <name>keyhole</name>
   <version>0.1.0</version>
-  <description>Keyhole's logic, with no ROS import. README.md says how to install its pip-only dependencies.</description>
+  <description>Keyhole's logic, with no ROS import. docs/ros2.md says how to install its pip-only dependencies.</description>
   <maintainer email="maintainers@keyhole.example">Keyhole maintainers</maintainer>
   <license>Apache-2.0</license>
 

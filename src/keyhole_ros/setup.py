@@ -10,6 +10,7 @@ setup(
     name="keyhole_ros",
     version="0.1.0",
     packages=find_packages(),
+    package_data={"": ["py.typed"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/keyhole_ros"]),
         ("share/keyhole_ros", ["package.xml"]),
