@@ -17,10 +17,11 @@ from keyhole import Cell, folders
 from keyhole.endovascular.navigation import Navigation
 from keyhole.endovascular.procedural import patient
 from keyhole.learning import recording
-from keyhole.learning.contract import CATHETER, PolicyError
+from keyhole.learning.contract import PolicyError
 from keyhole.learning.pilot import Pilot
 from keyhole.learning.policies import Choice
 from keyhole.spec.catheter import CarmSpec
+from keyhole.spec.cell_file import CellSpec
 from test_commands import keyhole  # noqa: F401
 
 POLICIES = """
@@ -52,7 +53,10 @@ def driving(graph, cell, policy):
 
 
 def test_a_pilot_stands_still_while_it_waits_and_drops_what_was_planned_before_a_pause():
-    pilot, seen = Pilot(Choice.named(f"{__name__}:gated", timeout_s=3600), CATHETER), lambda: {"state": np.zeros(15)}
+    pilot, seen = (
+        Pilot(Choice.named(f"{__name__}:gated", timeout_s=3600), CellSpec(catheter={})),
+        lambda: {"state": np.zeros(15)},
+    )
     script[:] = [[[0.01, 0, 0, 0]] * 3, [[9, 0, 0, 0]] * 2, [np.nan] * 4]
     assert pilot.action(lambda: None) is None and pilot.action(seen) is None
     pilot.drop()
@@ -63,7 +67,7 @@ def test_a_pilot_stands_still_while_it_waits_and_drops_what_was_planned_before_a
     with pytest.raises(PolicyError, match="not finite"):
         while pilot.action(seen) is None:
             pass
-    pilot = Pilot(Choice.named(f"{__name__}:gated", timeout_s=1e-6), CATHETER)
+    pilot = Pilot(Choice.named(f"{__name__}:gated", timeout_s=1e-6), CellSpec(catheter={}))
     with pytest.raises(PolicyError, match="no answer within"):
         pilot.action(seen)
 

@@ -13,7 +13,8 @@ import nibabel
 import numpy as np
 
 from keyhole.bench import Options, xray
-from keyhole.endovascular.navigation import ACTION_NAMES, STEPS_PER_FRAME
+from keyhole.endovascular.channels import ACTION_NAMES
+from keyhole.endovascular.navigation import STEPS_PER_FRAME
 from keyhole.endovascular.procedural import patient
 from keyhole.endovascular.procedural_body import attenuation
 from keyhole.endovascular.scans import Scan, resample

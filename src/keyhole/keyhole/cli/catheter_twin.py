@@ -8,7 +8,7 @@ import numpy as np
 
 from keyhole.cli.output import Result, aligned, say
 from keyhole.endovascular.display import Look, Monitor
-from keyhole.endovascular.projector import Image, SliceProjector, projector_on
+from keyhole.endovascular.projector import Image, projector_on
 from keyhole.endovascular.twin import Twin
 from keyhole.endovascular.twin_files import MANIFEST, load_twin, twin_of
 from keyhole.endovascular.view import View
@@ -67,10 +67,7 @@ def xray(options: Namespace) -> Result:
     volumes = {"plain": [patient.make_attenuation], "subtraction": [patient.contrast]}
     integrals: Image = np.zeros((carm.size, carm.size), np.float32)
     for make in volumes.get(carm.view, [patient.make_attenuation, patient.contrast]):
-        on_cpu = carm.device == "cpu"
-        integrals += (SliceProjector(make(), STILL_FINENESS) if on_cpu else projector_on(carm.device, make()))([view])[
-            0
-        ]
+        integrals += projector_on(carm.device, make(), STILL_FINENESS)([view])[0]
     out = options.out or new_folder(None) / "xray.png"
     out.parent.mkdir(parents=True, exist_ok=True)
     if out.is_dir():

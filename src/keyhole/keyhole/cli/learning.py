@@ -87,7 +87,7 @@ def evaluate(options: Namespace) -> Result:
 
 
 def drive(options: Namespace) -> Result:
-    from keyhole.learning.pilot import Pilot, contract_for
+    from keyhole.learning.pilot import Pilot, is_simulated
     from keyhole.loop import graph, isolation, starter
     from keyhole.spec.cell_file import CellSpec
 
@@ -97,12 +97,10 @@ def drive(options: Namespace) -> Result:
     if not (0 < options.duration <= 3600 and named.isdecimal() and int(named) <= 232):
         raise InputError("--duration is up to 3600 s, and a ROS domain from 0 to 232")
     if choice.weights is not None or choice.name in BUILT_IN:  # others are too costly to open twice
-        Pilot(choice, contract_for(cell))
+        Pilot(choice, cell)
     environment = os.environ | {"ROS_DOMAIN_ID": named}
-    if not cell.masters and all(arm.virtual for arm in cell.arms.values()):
+    if is_simulated(cell):
         environment = isolation.isolated_environment(int(named))
-    elif choice.name in BUILT_IN:
-        raise InputError(f"{options.cell}: it has real arms, and the policy {choice.name} is for simulations")
     wishes = {key: getattr(options, key) for key in ("policy", "timeout", "horizon", "duration")}
     wishes |= {"cell": str(options.cell.absolute()), "instruction": options.instruction or ""}
     problems = starter.run_graph([graph.Node("policy", wishes)], environment)

@@ -33,12 +33,16 @@ def clone(options: Namespace) -> Result:
     _require(options, steps=MAX_STEPS, chunk=64)
     datasets = [path for path in options.data if (path / "meta").is_dir()]
     with learning(), recording.read([path for path in options.data if path not in datasets]) as found:
-        from keyhole.learning import cloning, lerobot_reading
+        for path in datasets:
+            from keyhole.learning import lerobot_reading
 
-        found += [episode for path in datasets for episode in lerobot_reading.read(path)]
+            found += lerobot_reading.read(path)
+        episodes = chosen(found, False, options.data)
+        from keyhole.learning import cloning  # only now, as PyTorch takes seconds to load
+
         inputs = options.inputs and [name.strip().lower() for name in options.inputs.split(",")]
         wishes = {"steps": options.steps, "seed": seed(options), "resume": options.resume, "chunk": options.chunk}
-        return _result(cloning.clone(chosen(found, False, options.data), options.out, inputs=inputs, say=say, **wishes))
+        return _result(cloning.clone(episodes, options.out, inputs=inputs, say=say, **wishes))
 
 
 def ppo(options: Namespace) -> Result:

@@ -8,18 +8,8 @@ from keyhole.endovascular.centreline import nearest
 from keyhole.endovascular.lumen import sample
 from keyhole.geometry.vectors import Vec, along, between, norm, put, row, sub, unit, vec
 
-AHEAD_M = (0.0, 0.008, 0.016, 0.028)  # along the route, from the place nearest the tip
 SIGHT_STEP_M, SIGHT_STEPS = 0.004, 6
-
-# What `take` writes. Vectors from `heading` on are from the tip, on the axes of the shaft just before the steerable
-# part: z along the shaft, and x where a positive bend turns the tip.
-FIELDS = (
-    *("tip_x_m", "tip_y_m", "tip_z_m", "direction_x", "direction_y", "direction_z", "outside_m"),
-    *("remaining_m", "lateral_m", "radius_m", "sight_m"),
-    *(f"heading_{axis}" for axis in "xyz"),
-    *(f"route_{round(ahead * 1000)}_{axis}_m" for ahead in AHEAD_M for axis in "xyz"),
-)
-FIRST_CUE = FIELDS.index("remaining_m")
+FIRST_CUE = 7  # `take` writes the tip, its direction and `outside_m`, and then the cues that come from the route
 
 
 @inner
@@ -44,7 +34,9 @@ def _in_sight(grid: Array, a: Vec, b: Vec) -> bool:
 
 
 @kernel
-def take(table: Array, nodes: Array, frames: Array, steerable: int, grid: Array, origin: Array, out: Array) -> None:
+def take(
+    table: Array, nodes: Array, frames: Array, steerable: int, grid: Array, origin: Array, ahead: Array, out: Array
+) -> None:
     """`outside_m` is the most by which a node is further from the route than its radius. `sight_m` is how far along
     the route the tip has a clear line: negative if it cannot see even the nearest place."""
     outside, arc, lateral, radius = 0.0, 0.0, 0.0, 0.0
@@ -63,8 +55,8 @@ def take(table: Array, nodes: Array, frames: Array, steerable: int, grid: Array,
     out[10] = (seen - 1) * SIGHT_STEP_M
     x, y, z, w = quat(frames[len(frames) - 1 - steerable])
     put(out[11:], rotated((-x, -y, -z, w), direction))
-    for k in range(len(AHEAD_M)):
-        put(out[14 + 3 * k :], rotated((-x, -y, -z, w), sub(_place(table, arc + AHEAD_M[k]), tip)))
+    for k in range(len(ahead)):
+        put(out[14 + 3 * k :], rotated((-x, -y, -z, w), sub(_place(table, arc + ahead[k]), tip)))
 
 
 @kernel

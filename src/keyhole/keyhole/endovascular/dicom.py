@@ -11,12 +11,15 @@ import pydicom
 from numpy.typing import NDArray
 from pydicom.errors import InvalidDicomError
 
-from keyhole.errors import InputError
+from keyhole.errors import InputError, require_file
 from keyhole.geometry.labels import MAX_VOXELS
 from keyhole.geometry.poses import Floats, pose
 
-MAX_FILES = 20_000
+MAX_FILES, MAX_SIDE, MAX_SLICE_BYTES = 20_000, 4096, 100_000_000
 UNEVEN = 0.1  # of the spacing: how far a slice may be from its place
+_PLACING = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing")
+_SHARED = ("SeriesInstanceUID", "Modality", "Rows", "Columns", *_PLACING[1:])
+_TAGS: Any = [*_SHARED, _PLACING[0], "NumberOfFrames", "ImageType", "RescaleSlope", "RescaleIntercept"]
 
 
 def read_series(folder: Path) -> tuple[NDArray[np.float32], Floats]:
@@ -34,8 +37,10 @@ def read_series(folder: Path) -> tuple[NDArray[np.float32], Floats]:
         if not abs(np.linalg.det(affine)) > 1e-9:
             raise InputError(f"{folder}: its voxel spacing or orientation is zero or non-finite")
         shape = (len(slices), first.Rows, first.Columns)
-        if math.prod(shape) > MAX_VOXELS:
-            raise InputError(f"{folder}: {shape} voxels is over the limit of {MAX_VOXELS:,}")
+        if math.prod(shape) > MAX_VOXELS or max(shape[1:]) > MAX_SIDE:
+            raise InputError(f"{folder}: {shape} voxels is over the limit of {MAX_VOXELS:,}, or {MAX_SIDE} a side")
+        for one in slices:
+            require_file(Path(one.filename), MAX_SLICE_BYTES)
         values = np.empty(shape, np.float32)
         for plane, one in zip(values, slices, strict=True):
             try:
@@ -54,10 +59,10 @@ def _headers(folder: Path) -> list[Any]:
     slices = []
     for path in sorted(paths):
         try:
-            one = pydicom.dcmread(path, stop_before_pixels=True)
+            one = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=_TAGS)
             frames, kinds = int(one.get("NumberOfFrames") or 1), one.get("ImageType") or ()
-            lengths = [len(one.get(key) or ()) for key in ("ImagePositionPatient", "ImageOrientationPatient")]
-            placed = [*lengths, len(one.get("PixelSpacing") or ())] == [3, 6, 2] and "Rows" in one and "Columns" in one
+            lengths = [np.array(one.get(key) or (), float).size for key in _PLACING]
+            placed = lengths == [3, 6, 2] and bool(one.get("Rows") and one.get("Columns"))
         except InvalidDicomError:
             if path.suffix.lower() == ".dcm" and not path.name.startswith("."):
                 raise InputError(f"{path}: not a DICOM file; it may be truncated or damaged") from None
@@ -76,9 +81,9 @@ def _headers(folder: Path) -> list[Any]:
 def _require_one_series(folder: Path, slices: list[Any]) -> None:
     first = slices[0]
     for one in slices:
-        for key in ("SeriesInstanceUID", "Modality", "Rows", "Columns", "PixelSpacing", "ImageOrientationPatient"):
+        for key in _SHARED:
             a, b = first.get(key), one.get(key)
-            if a != b and not (key.startswith(("Pixel", "Image")) and np.allclose(a, b, atol=1e-3)):
+            if a != b and not (key in _PLACING and np.allclose(a, b, atol=1e-3)):
                 raise InputError(
                     f"{folder}: mixed series: {Path(first.filename).name} and {Path(one.filename).name} differ in "
                     f"{key}; put one series in a folder of its own"

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from keyhole.endovascular.navigation import ACTION_LIMITS, Navigation
+from keyhole.endovascular.channels import ACTION_LIMITS
+from keyhole.endovascular.navigation import Navigation
 from keyhole.endovascular.rod import MAX_BEND_RAD
 from keyhole.geometry.poses import Floats
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from keyhole.endovascular import bearings
+from keyhole.endovascular.channels import ACTION_LIMITS, AHEAD_M, CUE_NAMES, RATE_HZ
 from keyhole.endovascular.dose import Dose
 from keyhole.endovascular.fluoroscope import Fluoroscope, Frame, project_all
 from keyhole.endovascular.rod import TIME_STEP_S, Rod
@@ -17,19 +18,11 @@ from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats, moved
 from keyhole.spec.catheter import CarmSpec, CatheterSpec
 
-RATE_HZ = 30
 STEPS_PER_FRAME = 2
 MAX_STEPS = 600
 PACE_M = 0.0008  # a route too long for those steps gets one for each such length
 HOLD_STEPS = 15
 NEAR_START_M = 0.12
-ACTION_NAMES = ("insertion_velocity_mps", "rotation_rate_radps", "tip_bend_rate_radps", "carm_orbit_rate_radps")
-ACTION_LIMITS = np.array([0.06, 1.5, 1.5, 0.6])
-STATE_NAMES = (
-    *("insertion_m", "rotation_rad", "tip_bend_rad", "carm_orbit_rad"),
-    *("target_offset_x_m", "target_offset_y_m", "target_offset_z_m", "route_remaining_m", "route_lateral_m"),
-)
-CUE_NAMES = (*bearings.FIELDS[bearings.FIRST_CUE :], "tip_bend_rad", "push_n")
 
 _SUBSTEPS = round(1 / (RATE_HZ * TIME_STEP_S))
 
@@ -59,7 +52,7 @@ class Navigation:
         self.steps = self._held = 0
         self.insertion_m = self.reward = self.max_penetration_m = self.max_wall_force_n = 0.0
         self.action, self.arrived = np.zeros(4), False
-        self._bearings = np.zeros(len(bearings.FIELDS))
+        self._bearings = np.zeros(bearings.FIRST_CUE + len(CUE_NAMES))
         self._observe()
         self.max_steps = max(MAX_STEPS, round(self.remaining_m / PACE_M))
 
@@ -80,9 +73,9 @@ class Navigation:
     def _observe(self) -> None:
         rod, lumen, found = self.rod, self.twin.lumen, self._bearings
         self.nodes_in_patient = rod.nodes
-        bearings.take(
-            self.route.table, self.nodes_in_patient, rod.frames, rod.tip_segments, lumen.grid, lumen.origin, found
-        )
+        shape = (self.nodes_in_patient, rod.frames, rod.tip_segments)
+        bearings.take(self.route.table, *shape, lumen.grid, lumen.origin, AHEAD_M, found)
+        found[-2], found[-1] = rod.bend_rad, rod.push_n
         self._outside_m, self.remaining_m, self.lateral_m, self._radius_m = found[6:10].tolist()
         self.distance_m = math.dist(found[:3], self.route.points[-1])
         self.penetration_m, self.wall_force_n = rod.penetration_m, rod.wall_force_n
@@ -146,7 +139,7 @@ class Navigation:
     @property
     def cues(self) -> Floats:
         """CUE_NAMES: the route as the tip meets it. `state` alone does not say which way the bend points."""
-        return np.concatenate([self._bearings[bearings.FIRST_CUE :], (self.rod.bend_rad, self.rod.push_n)])
+        return self._bearings[bearings.FIRST_CUE :].copy()
 
     @property
     def tip(self) -> Floats:
@@ -165,12 +158,6 @@ class Navigation:
     def joints(self) -> Floats:
         """The Panda's, or none."""
         return self.carrier.joints if self.carrier else np.zeros(0)
-
-
-def step_all(episodes: Sequence[Navigation], actions: ArrayLike) -> None:
-    """`actions` has shape (episodes, 4)."""
-    for episode, action in zip(episodes, np.asarray(actions), strict=True):
-        episode.step(action)
 
 
 def frames(episodes: Sequence[Navigation], plane: int = 0) -> list[Frame]:

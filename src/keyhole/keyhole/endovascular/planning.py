@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from keyhole.endovascular.bearings import way_to_go
+from keyhole.endovascular.channels import ACTION_LIMITS, RATE_HZ
 from keyhole.endovascular.expert import expert
-from keyhole.endovascular.navigation import ACTION_LIMITS, HOLD_STEPS, RATE_HZ, Navigation
+from keyhole.endovascular.navigation import HOLD_STEPS, Navigation
 from keyhole.geometry.poses import Floats
 
 SEARCHES, BUDGET_STEPS = 6, 15_000  # rehearsed in each; one that has sunk into a dead end is best begun again

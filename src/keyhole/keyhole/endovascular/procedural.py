@@ -138,7 +138,9 @@ def tubes(centreline: Centreline) -> Lumen:
 def _sweep(grid: Array, cones: Array) -> None:
     """`cones[i, end]` is x, y, z and the radius, in voxels."""
     zero, one = np.float32(0.0), np.float32(1.0)
-    for n in range(len(cones)):
+    # A fresh page that is read before it is written faults twice, so the first pass only writes.
+    for turn in range(2 * len(cones)):
+        n = turn % len(cones)
         x, y, z, radius = cones[n, 0, 0], cones[n, 0, 1], cones[n, 0, 2], cones[n, 0, 3]
         ex, ey, ez, widening = cones[n, 1, 0] - x, cones[n, 1, 1] - y, cones[n, 1, 2] - z, cones[n, 1, 3] - radius
         reach, inverse = radius + max(widening, zero), one / (ex * ex + ey * ey + ez * ez)
@@ -146,6 +148,9 @@ def _sweep(grid: Array, cones: Array) -> None:
         for k in range(int(z + min(ez, zero) - reach) + 1, int(z + max(ez, zero) + reach) + 1):
             for j in range(int(y + min(ey, zero) - reach) + 1, int(y + max(ey, zero) + reach) + 1):
                 line, dy, dz = grid[k, j], np.float32(j) - y, np.float32(k) - z
+                if turn == n:
+                    line[low] = line[high - 1] = zero
+                    continue
                 for i in range(INDEX(low), INDEX(high)):
                     dx = np.float32(i) - x
                     u = min(max((dx * ex + dy * ey + dz * ez) * inverse, zero), one)

@@ -31,10 +31,10 @@ class Projector(Protocol):
         """∫μ ds for views of one size, shape (views, size, size)."""
 
 
-def projector_on(device: str, volume: Volume) -> Projector:
-    """`volume` holds the attenuation in 1/mm."""
+def projector_on(device: str, volume: Volume, fineness: float = 1.0) -> Projector:
+    """`volume` holds the attenuation in 1/mm. `fineness` is the CPU's: a GPU traces each pixel's own ray."""
     if device == "cpu":
-        return SliceProjector(volume)
+        return SliceProjector(volume, fineness)
     from keyhole.endovascular.projector_warp import WarpProjector
 
     return WarpProjector(volume, device)

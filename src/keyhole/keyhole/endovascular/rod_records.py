@@ -64,5 +64,4 @@ ROD = record(
     push=np.float64,  # the compression at the sheath
     penetration=np.float64,
     wall_force=np.float64,  # the greatest on one segment
-    solves=np.int64,
 )

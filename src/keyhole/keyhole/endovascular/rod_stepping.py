@@ -57,7 +57,6 @@ def _solve(rod: Record, segments: Array, contacts: Array, feed: float, dt: float
     """Whether the contacts settled, the step's largest move, and the penetration that it would leave."""
     exactness, settled, largest, deepest = rod.exactness, False, math.inf, 0.0
     for revision in range(MAX_REVISIONS):
-        rod.solves += 1
         if eliminate(rod, segments, contacts, dt, exactness):
             settled, largest, deepest = substitute(rod, segments, contacts, feed, revision < MAX_REVISIONS - 4)
             if settled:

@@ -66,6 +66,7 @@ class Twin:
 
     def contrast(self) -> Volume:
         """What iodine in the lumen adds to the attenuation [1/mm]."""
-        filled = np.clip((self.lumen.grid - np.float32(BAND_M)) / np.float32(SPACING_M) + 0.5, 0, 1)
-        filled *= IODINE_PER_MM
+        filled = self.lumen.grid - np.float32(BAND_M - SPACING_M / 2)
+        np.clip(filled, 0, SPACING_M, out=filled)
+        filled *= IODINE_PER_MM / SPACING_M
         return Volume(filled, self.lumen.origin, np.full(3, SPACING_M))

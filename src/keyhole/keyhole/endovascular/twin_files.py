@@ -13,7 +13,7 @@ from keyhole.endovascular.lumen import Lumen
 from keyhole.endovascular.procedural import patient
 from keyhole.endovascular.twin import Twin
 from keyhole.endovascular.volume import TISSUE_HU, Volume, trunk_m
-from keyhole.errors import InputError, require_file
+from keyhole.errors import InputError, require_file, unknown
 from keyhole.geometry.labels import MAX_VOXELS
 from keyhole.geometry.poses import Floats
 from keyhole.spec.catheter import CatheterSpec
@@ -21,6 +21,8 @@ from keyhole.spec.reading import check, read_yaml
 from keyhole.spec.values import METRES_PER_UNIT, File, Number, Section, Size
 
 MANIFEST = "patient_twin.yaml"
+SCHEMA, BRANCHES_VERSION = 2, 1  # the newest that are read
+MAX_POINTS = 2_000_000  # of a centreline; it may have 13 times as many edges, as a voxel skeleton can
 
 Row = tuple[Number, Number, Number, Number]
 Matrix = tuple[Row, Row, Row, Row]
@@ -60,21 +62,30 @@ def twin_of(spec: CatheterSpec, seed: int = 0) -> Twin:
     return load_twin(spec.twin) if spec.twin else patient(seed if spec.patient is None else spec.patient)
 
 
-def _array(path: Path, *shape: int | None) -> NDArray[Any]:
-    require_file(path, 8 * MAX_VOXELS)
+def _versioned(path: Path, key: str, newest: int) -> dict[str, Any]:
+    raw = read_yaml(path)
+    if isinstance(found := raw.get(key), int) and found > newest:
+        raise InputError(f"{path}: a twin of {key} {found}, and this Keyhole reads up to {newest}; upgrade it")
+    return raw
+
+
+def _array(path: Path, *shape: int | None, most: int = MAX_VOXELS) -> NDArray[Any]:
+    require_file(path, 8 * most + 4096)
     try:
         array = np.lib.format.open_memmap(path, "r")
     except Exception as error:  # the parser raises whatever it meets
         raise InputError(f"{path}: not a plain .npy array; it may be truncated or damaged: {error}") from None
     fits = array.ndim == len(shape) and all(want in (None, got) for want, got in zip(shape, array.shape, strict=True))
-    if not fits or array.dtype.kind not in "biuf" or array.size > MAX_VOXELS:
+    if not fits or array.dtype.kind not in "biuf" or array.size > most:
         wanted = ", ".join(str(side or "n") for side in shape)
-        raise InputError(f"{path}: expected numbers of the shape ({wanted}), got {array.dtype} of {array.shape}")
+        raise InputError(
+            f"{path}: expected numbers of the shape ({wanted}), at most {most:,}; got {array.dtype} of {array.shape}"
+        )
     return np.asarray(array)
 
 
-def _finite(path: Path, *shape: int | None, least: float = -np.inf) -> NDArray[Any]:
-    array = _array(path, *shape)
+def _finite(path: Path, *shape: int | None, least: float = -np.inf, most: int = MAX_VOXELS) -> NDArray[Any]:
+    array = _array(path, *shape, most=most)
     if array.size and not (least <= array.min() and np.isfinite([array.min(), array.max()]).all()):
         raise InputError(f"{path}: a value is non-finite or negative")
     return array
@@ -83,7 +94,7 @@ def _finite(path: Path, *shape: int | None, least: float = -np.inf) -> NDArray[A
 def load_twin(path: Path | str) -> Twin:
     """`path` is the manifest, or its folder."""
     path = Path(path) / MANIFEST if Path(path).is_dir() else Path(path)
-    manifest = check(_Manifest, read_yaml(path), path)
+    manifest = check(_Manifest, _versioned(path, "schema_version", SCHEMA), path)
 
     def artifact(key: str) -> Path:
         if key not in manifest.artifacts:
@@ -110,15 +121,14 @@ def _schema_1(path: Path, manifest: _Manifest, artifact: Any) -> Twin:
         raise InputError(f"{path}: transforms.voxel_to_patient_mm: must be diagonal and positive, in mm on LPS axes")
     mu_path, free = artifact("attenuation_volume"), (None, None, None)
     grid = Volume(_array(mu_path, *free), origin, spacing)
-    radii = _finite(artifact("centerline_radii"), None).astype(float) / 1000
+    radii = _finite(artifact("centerline_radii"), None, most=MAX_POINTS).astype(float) / 1000
     points = _finite(artifact("centerline_points"), len(radii), 3).astype(float) / 1000
-    edges = _finite(artifact("centerline_edges"), None, 2, least=0).astype(np.int64)
+    edges = _finite(artifact("centerline_edges"), None, 2, least=0, most=26 * MAX_POINTS).astype(np.int64)
+    radii = np.maximum(radii, 1e-4)
     if edges.max(initial=-1) >= len(points):
         raise InputError(f"{artifact('centerline_edges')}: an edge names a point that does not exist")
     if "branches" in manifest.artifacts:
-        branches = check(Branches, read_yaml(artifact("branches")), artifact("branches"))
-        if max(branches.ends.values(), default=-1) >= len(points):
-            raise InputError(f"{artifact('branches')}: ends: one names a point that does not exist")
+        branches = _branches(artifact("branches"), len(points))
         centreline = Centreline(points, edges, radii, branches.ends)
         access, goals, body_m = branches.access, tuple(branches.goals), branches.trunk
         make_lumen = partial(_stored_lumen, artifact("lumen_field"), np.array(branches.lumen_origin))
@@ -141,6 +151,17 @@ def _schema_1(path: Path, manifest: _Manifest, artifact: Any) -> Twin:
     )
 
 
+def _branches(path: Path, points: int) -> Branches:
+    branches = check(Branches, _versioned(path, "version", BRANCHES_VERSION), path)
+    if max(branches.ends.values(), default=-1) >= points:
+        raise InputError(f"{path}: ends: one names a point that does not exist")
+    for key, names in (("access", [branches.access] * bool(branches.ends)), ("goals", branches.goals)):
+        for name in names:
+            if name not in branches.ends:
+                raise InputError(f"{path}: {key}: {unknown('end', name, branches.ends)}")
+    return branches
+
+
 def _stored_lumen(path: Path, origin: Floats) -> Lumen:
     """It is stored in counts of a micrometre."""
     return Lumen(np.multiply(_finite(path, None, None, None, least=0), 1e-6, dtype=np.float32, order="C"), origin)
@@ -159,7 +180,7 @@ def _main_route(points: Floats, edges: NDArray[np.int64], radii: Floats) -> tupl
     """A bare skeleton's ends are numbered from the feet up. Its one goal is the costliest from the lowest."""
     tips = np.flatnonzero(np.bincount(edges.ravel()) == 1)
     ends = {f"end_{k}": int(tip) for k, tip in enumerate(tips[np.argsort(points[tips, 2], kind="stable")], 1)}
-    centreline = Centreline(points, edges, np.maximum(radii, 1e-4), ends)
+    centreline = Centreline(points, edges, radii, ends)
     if len(ends) < 2:
         return centreline, "", ()
     costs = np.nan_to_num(centreline.costs_from(ends["end_1"])[0], posinf=-1)

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from keyhole.endovascular.navigation import RATE_HZ, STEPS_PER_FRAME, Navigation
+from keyhole.endovascular.channels import RATE_HZ
+from keyhole.endovascular.navigation import STEPS_PER_FRAME, Navigation
 from keyhole.episodes.catheter_wall import WallGauge
 from keyhole.episodes.report import millimetres, page
 from keyhole.geometry.poses import Floats

@@ -1,6 +1,6 @@
 """How deep a catheter goes into the wall: exact distances from its segments to the lumen's triangles.
 
-The rod's solver uses neither these triangles nor this code.
+The rod's solver uses neither these triangles nor this code. Its field says only on which side the rod starts.
 """
 
 import igl
@@ -15,7 +15,7 @@ from keyhole.geometry.vectors import row, sub
 
 class WallGauge:
     def __init__(self, lumen: Lumen) -> None:
-        self._wall = lumen.surface
+        self._lumen, self._wall = lumen, lumen.surface
         self._tree = Tree(self._wall.vertices, self._wall.faces)
 
     def penetration_m(self, shapes: list[Floats], radius_m: float) -> float:
@@ -24,7 +24,7 @@ class WallGauge:
         for nodes in shapes:
             least_m = _least_distance(*self._tree.addresses, nodes, least_m)
         # A rod that starts inside cannot be outside anywhere without crossing the wall.
-        if least_m < 1e-6 or abs(igl.winding_number(*mesh, shapes[0][:1])[0]) < 0.5:
+        if least_m < 1e-6 or self._lumen.depth_m(shapes[0][:1])[0] < 0:
             nodes = np.vstack(shapes)
             outside = np.abs(igl.fast_winding_number(*mesh, nodes)) < 0.5
             least_m = -float(np.sqrt(igl.point_mesh_squared_distance(nodes, *mesh)[0][outside].max(initial=0.0)))

@@ -1,7 +1,6 @@
 """The task `appendix`: grasp it, lift it and cut it free. Every action goes through the guard."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -141,7 +140,3 @@ class AppendixTask:
     def draw(self, random: np.random.Generator) -> AppendixAttempt:
         seed = self._setting.anatomy_seed(random)
         return AppendixAttempt(appendix_scene.varied(self._cell, seed, random), f"{ORGAN}_{seed}", self._max_steps)
-
-    def step(self, attempts: Sequence[Any], actions: Array) -> None:
-        for attempt, action in zip(attempts, actions, strict=True):
-            attempt.step(action)

@@ -12,7 +12,7 @@ from typing import Any
 from keyhole import __version__
 from keyhole.errors import InputError, read_text
 from keyhole.learning import recording
-from keyhole.learning.files import MAX_JSON_BYTES, parse_json, read_json, write_json, write_whole
+from keyhole.learning.files import MAX_JSON_BYTES, parse_json, read_json, require_version, write_json, write_whole
 from keyhole.learning.rollout import Job, Played, Player
 from keyhole.loop.results import new_folder
 
@@ -34,13 +34,15 @@ def _plan(jobs: Sequence[Job], episodes: int) -> dict[str, Any]:
 
 
 def _finished(out: Path, plan: dict[str, Any]) -> dict[tuple[int, int], Outcome]:
-    if read_json(out / PLAN) != plan:
+    earlier = read_json(out / PLAN)
+    require_version(earlier.get("version"), VERSION, "a run", out / PLAN)
+    if earlier | {"keyhole": __version__} != plan:
         raise InputError(f"{out / PLAN}: that run had another task, policy, seed or option; give the same to resume it")
     log = out / OUTCOMES
     # What follows the last line end was cut off by a kill.
     lines = read_text(log, MAX_JSON_BYTES * 10).split("\n")[:-1] if log.exists() and log.stat().st_size else []
     rows = [parse_json(line, log) for line in lines]
-    if not all({"policy", "episode"} <= row.keys() for row in rows):
+    if not all(isinstance(row.get(key), int) for row in rows for key in ("policy", "episode", "success", "steps")):
         raise InputError(f"{log}: a line is not an episode's outcome")
     write_whole(log, "".join(line + "\n" for line in lines).encode())
     return {(row.pop("policy"), row["episode"]): row for row in rows}

@@ -1,9 +1,7 @@
 """The tasks `catheter` and `catheter_arm`."""
 
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -31,13 +29,10 @@ class CatheterAttempt:
         self.steps, self.reward, self.success, self.ended = 0, 0.0, False, False
         self._lateral_m, self._planner = episode.lateral_m, Planner()
 
-    def stepped(self) -> None:
-        episode = self.episode
-        self.steps, self.reward, self._lateral_m = (
-            episode.steps,
-            episode.reward,
-            max(self._lateral_m, episode.lateral_m),
-        )
+    def step(self, action: Array) -> None:
+        (episode := self.episode).step(action)
+        self.steps, self.reward = episode.steps, episode.reward
+        self._lateral_m = max(self._lateral_m, episode.lateral_m)
         self.success = self.ended = episode.arrived
 
     def observe(self, image: bool) -> Observation:
@@ -111,8 +106,3 @@ class CatheterTask:
         number, seed = self._setting.anatomy_seed(random), int(random.integers(2**30))
         twin = self._twins[number % len(self._twins)] if self._twins else procedural.patient(number)
         return CatheterAttempt(navigation.Navigation(twin, self._catheter, self._carm, seed), self._setting.max_steps)
-
-    def step(self, attempts: Sequence[Any], actions: Array) -> None:
-        navigation.step_all([attempt.episode for attempt in attempts], actions)
-        for attempt in attempts:
-            attempt.stepped()

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from keyhole.errors import InputError, require_file
 from keyhole.learning.contract import RATE_HZ, Array, Contract, Observation, joined
-from keyhole.learning.files import parse_json, write_whole
+from keyhole.learning.files import parse_json, require_version, write_whole
 from keyhole.spec.reading import check
 
 VERSION = 1
@@ -100,8 +100,7 @@ class Checkpoint:
         if "keyhole" not in (header.get("__metadata__") or {}):
             raise InputError(f"{where}: it records no input contract; run a large model through its own server")
         raw = parse_json(header["__metadata__"]["keyhole"], where)
-        if raw.get("version") != VERSION:
-            raise InputError(f"{where}: this Keyhole reads its checkpoints of version {VERSION} only; upgrade it")
+        require_version(raw.get("version"), VERSION, "a checkpoint", where)
         checkpoint = cls(about := check(Description, raw, where), tensors)
         blank = {group: np.zeros((1, len(names))) for group, names in about.inputs.items()}
         blank |= {about.camera: np.zeros((1, 8, 8, 3), np.uint8)} if about.camera else {}

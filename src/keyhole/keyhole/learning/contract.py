@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from keyhole.endovascular import navigation
+from keyhole.endovascular import channels
 from keyhole.errors import InputError, unknown
 
-RATE_HZ = navigation.RATE_HZ
+RATE_HZ = channels.RATE_HZ
+MAX_STEPS = 3600 * RATE_HZ  # of an episode
 Array = NDArray[Any]
 Names = tuple[str, ...]
 Observation = dict[str, Array]
@@ -97,20 +98,20 @@ CATHETER = Contract(
     task="catheter",
     instruction="Steer the catheter along the vessel and stop at the target branch",
     groups={
-        "catheter": navigation.STATE_NAMES[:3],
-        "carm": navigation.STATE_NAMES[3:4],
-        "target": navigation.STATE_NAMES[4:7],
-        "route": navigation.STATE_NAMES[7:],
+        "catheter": channels.STATE_NAMES[:3],
+        "carm": channels.STATE_NAMES[3:4],
+        "target": channels.STATE_NAMES[4:7],
+        "route": channels.STATE_NAMES[7:],
         "tip": (*_xyz("tip"), *_xyz("tip_direction", "")),
-        "guidance": navigation.CUE_NAMES,
+        "guidance": channels.CUE_NAMES,
     },
     vectors={"state": ("catheter", "carm", "target", "route", "tip"), "guidance": ("guidance",)},
     served=("catheter", "carm", "target", "route"),
     joints=("catheter", "carm"),
     cloned_from=("guidance",),  # it is relative to the tip, so what is learnt from it holds in any anatomy
     camera="fluoroscopy",
-    action_groups={"catheter": navigation.ACTION_NAMES[:3], "carm": navigation.ACTION_NAMES[3:]},
-    limits=tuple(navigation.ACTION_LIMITS.tolist()),
+    action_groups={"catheter": channels.ACTION_NAMES[:3], "carm": channels.ACTION_NAMES[3:]},
+    limits=tuple(channels.ACTION_LIMITS.tolist()),
     chunk=1,
 )
 CATHETER_ARM = replace(

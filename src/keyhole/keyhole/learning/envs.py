@@ -75,14 +75,14 @@ class _Shared:
     def over(self, attempt: Attempt) -> bool:
         return attempt.ended or attempt.steps >= attempt.max_steps
 
-    def advance(self, attempts: Sequence[Attempt], chunks: Array) -> Array:
-        """Run a chunk of each that is not over, all in one call for each row. Returns their rewards."""
-        rewards = np.zeros(len(attempts))
-        for row in range(self.chunk):
-            if running := [k for k, attempt in enumerate(attempts) if not self.over(attempt)]:
-                self.task.step([attempts[k] for k in running], chunks[running, row])
-                rewards[running] += [attempts[k].reward for k in running]
-        return rewards
+    def advance(self, attempt: Attempt, chunk: Array) -> float:
+        """Run a chunk, or as much of it as the episode lasts. Returns its reward."""
+        reward = 0.0
+        for action in chunk:
+            if not self.over(attempt):
+                attempt.step(action)
+                reward += attempt.reward
+        return reward
 
     def info(self, attempt: Attempt) -> dict[str, Any]:
         return {"is_success": attempt.success, **attempt.measures()} if self.over(attempt) else {}
@@ -104,7 +104,7 @@ class Env(gymnasium.Env[Observation, Array]):
 
     def step(self, action: Array) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         shared, attempt = self._shared, self.attempt
-        reward = float(shared.advance([attempt], shared.checked(action))[0])
+        reward = shared.advance(attempt, shared.checked(action)[0])
         truncated = shared.over(attempt) and not attempt.ended
         return shared.observe(attempt), reward, attempt.ended, truncated, shared.info(attempt)
 
@@ -155,7 +155,7 @@ class Envs(VectorEnv[Observation, Array, Array]):
     def step(self, actions: Array) -> tuple[Observation, Array, Array, Array, dict[str, Any]]:
         shared, chunks, infos = self._shared, self._shared.checked(actions, self.num_envs), dict[str, Any]()
         was_over = np.array([shared.over(attempt) for attempt in self.attempts])
-        rewards = shared.advance(self.attempts, chunks)
+        rewards = np.array([shared.advance(*pair) for pair in zip(self.attempts, chunks, strict=True)])
         if self._mode == AutoresetMode.NEXT_STEP:
             self._redraw(was_over)
         over = np.array([shared.over(attempt) for attempt in self.attempts])

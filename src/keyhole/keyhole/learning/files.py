@@ -34,5 +34,10 @@ def parse_json(text: str, where: object) -> dict[str, Any]:
     return data
 
 
+def require_version(found: object, known: int, what: str, where: object) -> None:
+    if str(found) != str(known):
+        raise InputError(f"{where}: {what} of version {found!s:.20}, and this Keyhole reads {known}; upgrade it")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     return parse_json(read_text(path, MAX_JSON_BYTES), path)

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -16,10 +17,10 @@ from keyhole.episodes.from_bag import seconds
 from keyhole.errors import InputError
 from keyhole.geometry.shapes import Mesh
 from keyhole.learning import from_messages
-from keyhole.learning.contract import APPENDIX, CATHETER, CATHETER_ARM, RATE_HZ, Array
+from keyhole.learning.contract import APPENDIX, CATHETER, CATHETER_ARM, MAX_STEPS, RATE_HZ, Array
 from keyhole.learning.guidance import ORGAN, Guidance
 from keyhole.learning.hands import Hands
-from keyhole.learning.recording import MAX_STEPS, Recording
+from keyhole.learning.recording import Recording
 from keyhole.learning.screening import GATES
 from keyhole.loop import catheter_topics, topics
 from keyhole.loop.episode import resampled
@@ -62,6 +63,18 @@ def _streams(bag: Bag, readers: dict[str, Callable[[Any], Any]]) -> dict[str, _S
     return dict(found)
 
 
+def _filmed(bag: Bag, readers: dict[str, Callable[[Any], Any]], camera: str, pixels: int) -> dict[str, _Stream]:
+    """With the camera's stream too, at this size. Its frames wait on disk: an hour of 256² takes 10 GB."""
+    if not pixels:
+        return _streams(bag, readers)
+    with tempfile.TemporaryFile() as file:
+        keep = {camera: lambda image: file.write(from_messages.picture(image, pixels, bag.path).data)}
+        if stream := (streams := _streams(bag, readers | keep)).get(camera):
+            file.flush()
+            stream.values = list(np.memmap(file, np.uint8, "r").reshape(-1, pixels, pixels, 3))
+    return streams
+
+
 def _first_move(actions: Array, limits: tuple[float, ...]) -> int | None:
     moving = np.flatnonzero((np.abs(actions) > STILL * np.array(limits)).any(axis=1))
     return int(moving[0]) if len(moving) else None
@@ -77,8 +90,7 @@ def _catheter(bag: Bag, pixels: int) -> Iterator[Recording]:
     """Each state holds the action that led to it, which goes with the state before."""
     camera = f"{catheter_topics.PLANES[0]}/{catheter_topics.IMAGE}"
     readers: dict[str, Callable[[Any], Any]] = {catheter_topics.STATE: lambda state: state}
-    readers |= {camera: lambda image: from_messages.picture(image, pixels, bag.path)} if pixels else {}
-    if catheter_topics.STATE not in (streams := _streams(bag, readers)):
+    if catheter_topics.STATE not in (streams := _filmed(bag, readers, camera, pixels)):
         raise InputError(f"{bag.path}: it has no /{catheter_topics.STATE}")
     for number, group in itertools.groupby(streams[catheter_topics.STATE].values, lambda state: state.episode):
         states = list(group)
@@ -89,7 +101,8 @@ def _catheter(bag: Bag, pixels: int) -> Iterator[Recording]:
         actions = np.reshape([state.action for state in states[1:]], (-1, 4))
         if (first := _first_move(actions, contract.limits)) is None:
             continue
-        seen = states[first:-1]
+        if len(seen := states[first:-1]) > MAX_STEPS:
+            raise InputError(f"{bag.path}: its episode {number} is over the limit of an hour")
         rows = [contract.split(from_messages.catheter(state, bag.path)) for state in seen]
         groups = {group: np.array([row[group] for row in rows]) for group in rows[0]}
         episode = Recording(contract, "bag", states[-1].arrived, states[0].patient, actions[first:], groups)
@@ -136,8 +149,7 @@ def _arms(bag: Bag, cell: Cell, pixels: int, success: bool) -> Iterator[Recordin
     skins = [topics.tissue_surface(name) for name in cell.tissue]
     readers: dict[str, Callable[[Any], Any]] = dict.fromkeys(whole, lambda message: message)
     readers |= dict.fromkeys(skins, lambda skin: (skin.vertices.reshape(-1, 3), skin.faces.reshape(-1, 3)))
-    readers |= {camera: lambda image: from_messages.picture(image, pixels, bag.path)} if pixels else {}
-    streams = _streams(bag, readers)
+    streams = _filmed(bag, readers, camera, pixels)
     tracks = [_in_port(bag, streams, arm) for arm in cell.arms.values()]
     tissue = streams.get(topics.TISSUE_STATE) if ORGAN in cell.tissue and set(skins) <= streams.keys() else None
     cut_s = _cut_at_s(tissue, list(cell.tissue).index(ORGAN)) if tissue else np.inf

@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import MultiInputActorCriticPolicy
+from stable_baselines3.common.preprocessing import preprocess_obs
 
 from keyhole.errors import InputError
 from keyhole.learning.checkpoint import DENSE_LAYERS, SEEN_PIXELS, STRIDES, TRAINING, Checkpoint, Description
 
 WIDTH = 128
+ADAM: dict[str, Any] = {"eps": 1e-5, "fused": True}
 SHAPE: dict[str, Any] = {
     "net_arch": [WIDTH] * (DENSE_LAYERS - 1),
     "features_extractor_kwargs": {"cnn_output_dim": 64},
@@ -29,12 +31,13 @@ def spaces_of(about: Description) -> tuple[spaces.Dict, spaces.Box]:
 
 
 def build(about: Description) -> MultiInputActorCriticPolicy:
-    return MultiInputActorCriticPolicy(*spaces_of(about), lambda _: 1e-3, **SHAPE)
+    return MultiInputActorCriticPolicy(*spaces_of(about), lambda _: 1e-3, optimizer_kwargs=ADAM, **SHAPE)
 
 
 def outputs(network: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
-    """The actor's mean."""
-    return network.get_distribution(inputs).distribution.mean
+    """The actor's mean, without the cost of making a distribution around it."""
+    seen = preprocess_obs(inputs, network.observation_space)
+    return network.action_net(network.mlp_extractor.forward_actor(network.pi_features_extractor(seen)))
 
 
 def actor(network: Any) -> dict[str, torch.nn.Parameter]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from keyhole.errors import InputError
 from keyhole.learning.contract import APPENDIX, CATHETER, CATHETER_ARM, Array, Contract, Observation, PolicyError
-from keyhole.learning.policies import Choice
+from keyhole.learning.policies import BUILT_IN, Choice
 from keyhole.spec.cell_file import CellSpec
 
 PATIENCE_S = 0.005  # an answer that comes this soon causes no pause
@@ -18,10 +18,16 @@ def contract_for(cell: CellSpec) -> Contract:
     return APPENDIX if cell.catheter is None else CATHETER_ARM if cell.catheter.arm else CATHETER
 
 
+def is_simulated(cell: CellSpec) -> bool:
+    return not cell.masters and all(arm.virtual for arm in cell.arms.values())
+
+
 class Pilot:
-    def __init__(self, choice: Choice, contract: Contract) -> None:
-        if (policy := choice.open(contract)) is None:
+    def __init__(self, choice: Choice, cell: CellSpec) -> None:
+        if (policy := choice.open(contract := contract_for(cell))) is None:
             raise InputError(f"{choice.name}: it reads the simulation itself, so it cannot run on topics")
+        if choice.name in BUILT_IN and not is_simulated(cell):
+            raise InputError(f"the cell has real arms, and the policy {choice.name} is for simulations")
         self.policy, self._choice, self._contract = policy, choice, contract
         self._chunk: list[Array] = []
         self._answer: futures.Future[Any] | None = None

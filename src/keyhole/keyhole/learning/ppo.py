@@ -121,7 +121,7 @@ def improve(
     network.restore(policy, cloned, start, resume=False)
     acting = {id(value): value for value in (*network.actor(policy).values(), policy.log_std)}
     groups = [list(acting.values()), [value for value in policy.parameters() if id(value) not in acting]]
-    policy.optimizer = policy.optimizer_class([{"params": group} for group in groups], lr=CRITIC_RATE, eps=1e-5)  # type: ignore[call-arg]
+    policy.optimizer = policy.optimizer_class([{"params": group} for group in groups], lr=CRITIC_RATE, **network.ADAM)  # type: ignore[call-arg]
     settings = {"stage": "ppo", "task": setting.task, "seed": seed, "checkpoint": hashlib.sha256(data).hexdigest()[:16]}
     with closing(Run(out, about, settings, resume, say)) as run:
         if run.resumed:

@@ -5,6 +5,7 @@ Files that say so carry `keyhole_version`. Others go through `importing`.
 """
 
 import io
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,11 +17,14 @@ import h5py
 import numpy as np
 
 from keyhole.errors import InputError, require_file
-from keyhole.learning.contract import RATE_HZ, Array, Contract, contract_of, joined
+from keyhole.learning.contract import MAX_STEPS, RATE_HZ, Array, Contract, contract_of, joined
+from keyhole.learning.files import require_version
 
 VERSION = 1
 FILE = "episodes.hdf5"
-MAX_BYTES, MAX_STEPS, MAX_ROW_VALUES = 10**13, 3600 * RATE_HZ, 2048 * 2048 * 3
+MAX_BYTES, MAX_ROW_VALUES, MAX_CHUNK_BYTES = 10**13, 2048 * 2048 * 3, 256_000_000
+# A small file can declare huge arrays. Numbers are read into memory, and hardly compress; gzip stops at 1032 to 1.
+FREE_BYTES, MAX_NUMBER_RATIO, MAX_IMAGE_RATIO = 100_000_000, 20, 1100
 WORKFLOWS = {"catheter": "endoluminal_navigation", "catheter_arm": "endoluminal_navigation_arm"}
 LABELS = "expert_actions"
 _PACKED = {"compression": "gzip", "compression_opts": 4, "shuffle": True}
@@ -47,6 +51,35 @@ class Recording:
         return self.actions if self.labels is None else self.labels
 
 
+class Film:
+    """Frames as the chunks that HDF5's shuffle and gzip filters would make of them. ISA-L is 8 times as fast."""
+
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+
+    def append(self, frame: Array) -> None:
+        self.shape, self.dtype = frame.shape, frame.dtype
+        self.chunks.append(_deflated(frame))
+
+
+def _deflated(frame: Array) -> bytes:
+    from isal import isal_zlib
+
+    planes = np.ascontiguousarray(frame).view(np.uint8).reshape(-1, frame.itemsize).T
+    return isal_zlib.compress(planes.tobytes(), 2)
+
+
+def _write_frames(demo: h5py.Group, name: str, frames: Any, steps: int) -> None:
+    if isinstance(frames, Film):
+        packed = ((frames, chunk) for chunk in frames.chunks)
+    else:
+        packed = ((frame, _deflated(frame)) for frame in frames)
+    for t, (like, chunk) in enumerate(packed):
+        if t == 0:
+            stored = demo.create_dataset(name, (steps, *like.shape), like.dtype, chunks=(1, *like.shape), **_PACKED)
+        stored.id.write_direct_chunk((t, *[0] * len(like.shape)), chunk)
+
+
 def _write(demo: h5py.Group, episode: Recording) -> None:
     contract, steps = episode.contract, len(episode.actions)
     workflow = WORKFLOWS.get(contract.task, contract.task)
@@ -59,11 +92,7 @@ def _write(demo: h5py.Group, episode: Recording) -> None:
     for name, values in (numbers | ({} if episode.labels is None else {LABELS: episode.labels})).items():
         demo[name] = np.asarray(values, np.float32)
     for name, frames in episode.images.items():
-        for t, frame in enumerate(frames):
-            if t == 0:
-                shape = frame.shape
-                stored = demo.create_dataset(f"obs/{name}", (steps, *shape), frame.dtype, chunks=(1, *shape), **_PACKED)
-            stored[t] = frame
+        _write_frames(demo, f"obs/{name}", frames, steps)
 
 
 def packed(episode: Recording) -> bytes:
@@ -96,11 +125,25 @@ def write(path: Path, episodes: Iterable[Recording | Path]) -> int:
     return count
 
 
+class _Allowance:
+    """How much of one file may be unpacked."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._size, self._spent = path, path.stat().st_size, dict[int, int]()
+
+    def spend(self, dataset: h5py.Dataset, ratio: int) -> h5py.Dataset:
+        self._spent[ratio] = self._spent.get(ratio, 0) + dataset.nbytes
+        if self._spent[ratio] > FREE_BYTES + ratio * self._size:
+            raise InputError(f"{self._path}: its arrays are over the limit of {ratio} times the file's size")
+        return dataset
+
+
 class Demo:
     """One `demo_<n>` of any such file. What it hands out has been checked for shape and size."""
 
-    def __init__(self, path: Path, group: h5py.Group) -> None:
-        self.where, self._group = f"{path}: {group.name.rsplit('/', 1)[-1]}", group
+    def __init__(self, path: Path, group: h5py.Group, allowance: _Allowance) -> None:
+        self.name, self._group, self._allowance = group.name.rsplit("/", 1)[-1], group, allowance
+        self.where = f"{path}: {self.name}"
         self.success = self.text("success").lower() in ("true", "1", "1.0")
         self.action_path = "actions" if "actions" in group or "obs/actions" not in group else "obs/actions"
         self.steps = 0
@@ -118,29 +161,36 @@ class Demo:
         return [name for name in inside if f"{folder}/{name}" in self] if isinstance(inside, h5py.Group) else []
 
     def dataset(self, name: str) -> h5py.Dataset:
-        if name not in self:
+        if not isinstance(found := self._group.get(name), h5py.Dataset):
             raise InputError(f"{self.where}: {name} is missing")
-        found = self._group[name]
         if found.dtype.kind not in "fiub" or not found.shape or found.external or found.is_virtual:
             raise InputError(f"{self.where}: {name} is not an array of numbers stored in this file")
         if not 0 < len(found) <= MAX_STEPS or found.size > len(found) * (MAX_ROW_VALUES if found.ndim > 2 else 4096):
             raise InputError(f"{self.where}: {name} is empty or too large: its shape is {found.shape}")
+        if math.prod(found.chunks or ()) * found.dtype.itemsize > MAX_CHUNK_BYTES:
+            raise InputError(f"{self.where}: {name} has chunks over the limit of {MAX_CHUNK_BYTES // 10**6} MB")
         if self.steps and len(found) != self.steps:
             raise InputError(f"{self.where}: {name} has {len(found)} rows, and the actions have {self.steps}")
         return found
+
+    def _values(self, found: h5py.Dataset) -> Array:
+        try:
+            return self._allowance.spend(found, MAX_NUMBER_RATIO)[()]
+        except OSError as error:
+            raise InputError(f"{self.where}: {found.name} is damaged: {error}") from None
 
     def numbers(self, name: str, *widths: int) -> Array:
         found = self.dataset(name)
         if found.ndim != 2 or found.shape[1] not in widths:
             raise InputError(f"{self.where}: {name} has the shape {found.shape}; expected {widths[0]} columns")
-        values = found[()].astype(np.float32)
+        values = self._values(found).astype(np.float32)
         if not np.isfinite(values).all():
             raise InputError(f"{self.where}: {name} is not finite in row {np.isfinite(values).all(axis=1).argmin()}")
         return values
 
     def diagnostics(self) -> dict[str, Array]:
         found = {name: self.dataset(f"diagnostics/{name}") for name in self.names("diagnostics")}
-        return {name: values[()] for name, values in found.items() if values.ndim <= 2}
+        return {name: self._values(values) for name, values in found.items() if values.ndim <= 2}
 
     def images(self, camera: str) -> dict[str, h5py.Dataset]:
         found = {
@@ -148,7 +198,7 @@ class Demo:
         }
         if camera in found and (found[camera].dtype != np.uint8 or found[camera].shape[3:] != (3,)):
             raise InputError(f"{self.where}: obs/{camera} must be uint8, with the shape (steps, height, width, 3)")
-        return found
+        return {name: self._allowance.spend(frames, MAX_IMAGE_RATIO) for name, frames in found.items()}
 
     def segments(self) -> list[dict[str, Any]]:
         found, keys = self._group.get("segments"), ("node", "task_id", "start", "end")
@@ -170,20 +220,21 @@ def demos(path: Path) -> Iterator[tuple[bool, list[Demo]]]:
     require_file(path, MAX_BYTES)
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(h5py.File(path))
+            file = stack.enter_context(h5py.File(path, rdcc_nbytes=0))  # or each episode would keep a cache
             if file.visititems_links(lambda name, link: None if isinstance(link, h5py.HardLink) else name):
                 raise InputError(f"{path}: it has links to elsewhere, which are not followed")
             if not isinstance(data := file.get("data"), h5py.Group):
                 raise InputError(f"{path}: not a file of episodes: it has no /data group")
-            if (version := str(data.attrs.get("keyhole_version", ""))) not in ("", str(VERSION)):
-                raise InputError(f"{path}: this Keyhole reads its episodes of version {VERSION} only; upgrade it")
+            if own := "keyhole_version" in data.attrs:
+                require_version(data.attrs["keyhole_version"], VERSION, "episodes", path)
+            allowance = _Allowance(path)
             names = [
                 name for name in data if re.fullmatch(r"demo_\d{1,9}", name) and isinstance(data[name], h5py.Group)
             ]
-            found = [Demo(path, data[name]) for name in sorted(names, key=lambda name: int(name[5:]))]
+            found = [Demo(path, data[name], allowance) for name in sorted(names, key=lambda name: int(name[5:]))]
         except (OSError, RuntimeError, KeyError) as error:  # what h5py raises on damaged bytes
             raise InputError(f"{path}: not a readable HDF5 file: {error}") from None
-        yield bool(version), found
+        yield own, found
 
 
 def ours(demo: Demo) -> Recording:
@@ -225,7 +276,7 @@ def describe(path: Path) -> dict[str, Any]:
     with demos(path := file_in(path)) as (own, found):
         episodes = [
             {
-                "name": demo.where.rsplit(" ", 1)[-1],
+                "name": demo.name,
                 "workflow": demo.text("workflow"),
                 "mode": demo.text("mode"),
                 "anatomy": demo.text("anatomy"),

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Sized
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
@@ -13,7 +14,7 @@ from keyhole.learning.checkpoint import resized
 from keyhole.learning.contract import Array, Contract, Observation, PolicyError, joined
 
 TOKEN = "KEYHOLE_POLICY_TOKEN"
-MAX_REPLY_BYTES = 64_000_000
+MAX_REPLY_BYTES, MAX_REPLY_ITEMS = 64_000_000, 100_000
 GROOT_PORT, OPENPI_PORT = 5555, 8000
 GROOT_PIXELS, OPENPI_PIXELS = 256, 224
 
@@ -27,7 +28,7 @@ def _array(data: bytes, kind: Any, shape: Any) -> Array:
 def _decoded(item: dict[Any, Any]) -> Any:
     """An array in any of the three encodings."""
     if item.get("__ndarray_class__"):
-        return np.load(io.BytesIO(item["as_npy"]), allow_pickle=False)
+        return np.lib.format.read_array(io.BytesIO(item["as_npy"]), allow_pickle=False)
     if b"nd" in item:
         return _array(item[b"data"], None if item.get(b"kind") else item[b"type"], item.get(b"shape", ()))
     if b"__ndarray__" in item:
@@ -36,9 +37,24 @@ def _decoded(item: dict[Any, Any]) -> Any:
 
 
 def _unpacked(data: bytes, address: str) -> Any:
+    items = 0
+
+    def counted(container: Sized) -> Any:
+        """A byte of msgpack can become 64 of Python's."""
+        nonlocal items
+        if (items := items + len(container)) > MAX_REPLY_ITEMS:
+            raise ValueError(f"it is over the limit of {MAX_REPLY_ITEMS:,} items")
+        return container
+
     try:
-        return msgpack.unpackb(data, object_hook=_decoded)
-    except (ValueError, TypeError, KeyError, EOFError, MemoryError, msgpack.UnpackException) as error:
+        return msgpack.unpackb(
+            data,
+            object_hook=lambda item: _decoded(counted(item)),
+            list_hook=counted,
+            max_array_len=MAX_REPLY_ITEMS // 10,
+            max_map_len=MAX_REPLY_ITEMS // 10,
+        )
+    except Exception as error:  # msgpack and NumPy's header parser raise whatever they meet
         raise PolicyError(f"{address}: the server's answer cannot be read: {error!r}") from None
 
 

@@ -13,7 +13,7 @@ from keyhole.learning.contract import Array
 from keyhole.learning.policies import Choice
 from keyhole.learning.tasks import Setting, task_for
 
-MAX_FILMED_PIXELS = 10**9  # an episode is in memory until it ends, at 7 bytes a pixel
+MAX_FILMED_PIXELS = 10**9  # an episode is in memory until it ends, at about 3.4 bytes a pixel
 NOISE_STEPS = 10  # how long added noise keeps its direction
 
 
@@ -56,6 +56,7 @@ class Player:
         if policy:
             policy.reset(int(own.integers(2**31)))
         rows: dict[tuple[str, str], list[Any]] = defaultdict(list)
+        films: dict[str, recording.Film] = defaultdict(recording.Film)
         plans = job.policy.name == "expert" and not job.noise  # no plan survives noise
         noise, kept = np.zeros(len(contract.limits)), 1 - 1 / NOISE_STEPS
         while not attempt.ended and attempt.steps < attempt.max_steps:
@@ -71,11 +72,13 @@ class Player:
             if job.record:
                 groups = contract.split(observation)
                 images = {contract.camera: groups.pop(contract.camera), **attempt.extra_images()} if self._films else {}
-                now: dict[str, Any] = {"groups": groups, "images": images, "diagnostics": attempt.diagnostics()}
+                for name, frame in images.items():
+                    films[name].append(frame)
+                now: dict[str, Any] = {"groups": groups, "diagnostics": attempt.diagnostics()}
                 for kind, values in (now | {"": {"actions": action, "labels": label}}).items():
                     for name, value in values.items():
                         rows[kind, name].append(value)
-            self._task.step([attempt], action[None])
+            attempt.step(action)
             total += attempt.reward
         outcome = {"episode": index, "anatomy": attempt.anatomy, "success": attempt.success, "steps": attempt.steps}
         outcome |= {"return": total, **attempt.measures()}
@@ -88,7 +91,7 @@ class Player:
             attempt.anatomy,
             np.array(rows["", "actions"]),
             groups={name: np.array(values) for (kind, name), values in rows.items() if kind == "groups"},
-            images={name: values for (kind, name), values in rows.items() if kind == "images"},
+            images=films,
             diagnostics={name: np.array(values) for (kind, name), values in rows.items() if kind == "diagnostics"},
             labels=np.array(rows["", "labels"]) if job.noise else None,
         )

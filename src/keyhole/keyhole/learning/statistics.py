@@ -1,4 +1,4 @@
-"""Intervals and a paired test, all at 95%."""
+"""Intervals and a paired test, all at 95%. SciPy has them too, and tests them here, but is slow to import."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 Z = 1.959963984540054
-RESAMPLES = 2000
+RESAMPLES, BLOCK = 2000, 50
 
 
 def wilson(successes: int, episodes: int) -> tuple[float, float]:
@@ -19,7 +19,8 @@ def wilson(successes: int, episodes: int) -> tuple[float, float]:
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:
     """By a seeded percentile bootstrap."""
     random, sample = np.random.default_rng(0), np.asarray(values, float)
-    means = [sample[random.integers(len(sample), size=len(sample))].mean() for _ in range(RESAMPLES)]
+    shape = (BLOCK, len(sample))
+    means = [sample[random.integers(len(sample), size=shape)].mean(axis=1) for _ in range(RESAMPLES // BLOCK)]
     low, high = np.quantile(means, [0.025, 0.975])
     return float(low), float(high)
 

@@ -1,6 +1,5 @@
 """What a task is to the environments and to a rollout, and how one is chosen."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -8,8 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from keyhole.errors import InputError, unknown
-from keyhole.learning.contract import Array, Contract, Observation, contract_of
-from keyhole.learning.recording import MAX_STEPS
+from keyhole.learning.contract import MAX_STEPS, Array, Contract, Observation, contract_of
 
 SPLITS = ("training", "held_out")
 ANATOMIES_PER_SPLIT = 2**30
@@ -62,6 +60,9 @@ class Attempt(Protocol):
     success: bool
     ended: bool  # by success or by an abort, not by the step limit
 
+    def step(self, action: Array) -> None:
+        """Advance by one control step. The action is finite and within its limits."""
+
     def observe(self, image: bool) -> Observation: ...
 
     def expert(self, plans: bool = False) -> Array:
@@ -82,9 +83,6 @@ class Task(Protocol):
 
     def draw(self, random: np.random.Generator) -> Attempt:
         """A new anatomy and start. Nothing carries over from earlier episodes."""
-
-    def step(self, attempts: Sequence[Attempt], actions: Array) -> None:
-        """Advance each by one control step. The actions are finite and within their limits."""
 
 
 def task_for(setting: Setting) -> Task:

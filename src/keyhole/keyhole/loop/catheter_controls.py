@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from keyhole.endovascular.channels import ACTION_LIMITS
 from keyhole.endovascular.display import Look
 from keyhole.endovascular.fluoroscope import Fluoroscope
-from keyhole.endovascular.navigation import ACTION_LIMITS
 from keyhole.endovascular.view import PRESETS_RAD
 from keyhole.errors import InputError, unknown
 from keyhole.geometry.poses import Floats

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from keyhole.endovascular.navigation import Navigation
+from keyhole.endovascular.twin import Twin
 from keyhole.endovascular.twin_files import twin_of
 from keyhole.errors import InputError, unknown
 from keyhole.loop.catheter_traces import MAX_DURATION_S, read_scripts
@@ -28,6 +29,7 @@ class CatheterPlan:
     seed: int = 0  # of the first episode
     script: Path | None = None
     duration_s: float | None = None  # of simulated time, over all episodes
+    twin: Twin | None = None  # of the first seed, where it has been opened already
 
     @property
     def catheter(self) -> CatheterSpec:
@@ -88,12 +90,12 @@ def plan(
         if out is not None and out.resolve() in (script.resolve(), script.resolve().parent.parent):
             raise InputError(f"{out}: a replay's results need another folder than its recording's")
     # It takes no image: CUDA, once started here, would not work in the nodes that are forked from this process.
-    Navigation(twin_of(cell.catheter, seed), cell.catheter, cell.carm, seed)
+    Navigation(twin := twin_of(cell.catheter, seed), cell.catheter, cell.carm, seed)
     out = new_folder(out, more=[PACE])
     (out / AS_RUN).write_text(
         yaml_text(cell.model_dump(mode="json", exclude_unset=True, exclude={"script"})), encoding="utf-8"
     )
-    return CatheterPlan(cell, out, mode, episodes, seed, script if mode == "replay" else None, duration_s)
+    return CatheterPlan(cell, out, mode, episodes, seed, script if mode == "replay" else None, duration_s, twin)
 
 
 def nodes(run: CatheterPlan, record: str, console_host: str = "127.0.0.1") -> list[Node]:

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from keyhole.endovascular.bearings import way_to_go
-from keyhole.endovascular.navigation import ACTION_LIMITS, RATE_HZ, Navigation
+from keyhole.endovascular.channels import ACTION_LIMITS, RATE_HZ
+from keyhole.endovascular.navigation import Navigation
 from keyhole.endovascular.planning import Planner
 from keyhole.endovascular.twin_files import twin_of
 from keyhole.errors import InputError
@@ -27,7 +28,7 @@ class Session:
         self._run, self._traced = run, traced
         self._scripts = read_scripts(run.script) if run.script else []
         one_patient = run.mode == "teleop" or run.catheter.twin is not None or run.catheter.patient is not None
-        self._twin = twin_of(run.catheter, run.seed) if one_patient else None
+        self._twin = (run.twin or twin_of(run.catheter, run.seed)) if one_patient else None
         self._planner = Planner()
         self._trace: TraceWriter | None = None
         self.number, self.ticks, self.deviation_m = 0, 0, 0.0  # the last is of a replayed tip from its recording

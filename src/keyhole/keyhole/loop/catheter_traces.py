@@ -2,18 +2,22 @@
 
 import csv
 import re
+import sys
+from array import array
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from keyhole.endovascular.navigation import ACTION_LIMITS, ACTION_NAMES, RATE_HZ, STATE_NAMES, Navigation
+from keyhole.endovascular.channels import ACTION_LIMITS, ACTION_NAMES, RATE_HZ, STATE_NAMES
+from keyhole.endovascular.navigation import Navigation
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats
-from keyhole.spec.table import read_rows
+from keyhole.spec.table import Row, read_rows
 
 FOLDER = "traces"
 MAX_DURATION_S = 86_400
+MAX_ROWS = 1_000_000
 TIP = ("tip_x_m", "tip_y_m", "tip_z_m")  # in world
 CARM = ("carm_orbit_rad", "carm_tilt_rad", "isocentre_left_m", "isocentre_back_m", "isocentre_head_m")
 VIEWS = ("plain", "contrast", "subtraction")
@@ -65,28 +69,36 @@ class Script:
         return int(np.searchsorted(self.steps, step))
 
 
+def _action(row: Row) -> list[float]:
+    action = [row.number(name) if name in row.cells else 0.0 for name in ACTION_NAMES]
+    for name, value, limit in zip(ACTION_NAMES, action, ACTION_LIMITS.tolist(), strict=True):
+        if abs(value) > limit:
+            raise row.error(f"{name} must be within ±{limit:g}, got {value:g} (units are metres and radians)")
+    return action
+
+
 def read_script(path: Path) -> Script:
-    times, actions, poses, views, seed = [0.0], [], [], [], None
+    times, actions, poses, views, seed = array("d", [0.0]), array("d"), array("d"), list[str](), 0.0
     for row in read_rows(path, ("t", ACTION_NAMES[0]), _COLUMNS[2:]):
         times.append(row.number("t"))
         if not times[-2] <= times[-1] <= MAX_DURATION_S:
             raise row.error(f"t must not fall, and must be from 0 to {MAX_DURATION_S} s")
-        actions.append([row.number(name) if name in row.cells else 0.0 for name in ACTION_NAMES])
-        for name, value, limit in zip(ACTION_NAMES, actions[-1], ACTION_LIMITS.tolist(), strict=True):
-            if abs(value) > limit:
-                raise row.error(f"{name} must be within ±{limit:g}, got {value:g} (units are metres and radians)")
-        if "seed" in row.cells:
-            poses.append([row.number(name) for name in (*TIP, *CARM)])
-            views.append(row.cells.get("view", ""))
-            if views[-1] not in VIEWS or not row.cells["seed"].isdecimal():
+        if len(times) > MAX_ROWS + 1:
+            raise row.error(f"over the limit of {MAX_ROWS:,} rows")
+        if views or ("seed" in row.cells and not actions):  # the first row says whether it is a trace
+            poses.extend(row.number(name) for name in (*TIP, *CARM))
+            view, seed = row.cells.get("view", "").lower(), row.number("seed")
+            if view not in VIEWS or not (seed.is_integer() and 0 <= seed < 2**32):
                 raise row.error(f"a trace's view is one of {', '.join(VIEWS)}, and its seed is a whole number")
-            seed = int(row.cells["seed"])
+            views.append(sys.intern(view))
+        actions.extend(_action(row))
     if not actions:
         raise InputError(f"{path}: there are no rows under its headings")
-    steps = np.round(np.array(times[1:]) * RATE_HZ)
-    if len(poses) != len(actions):
-        return Script(steps, np.array(actions))
-    return Script(steps, np.array(actions), seed, np.array(poses)[:, :3], np.array(poses)[:, 3:], tuple(views))
+    steps, rows = np.round(np.array(times[1:]) * RATE_HZ), np.reshape(actions, (-1, len(ACTION_NAMES)))
+    if not views:
+        return Script(steps, rows)
+    tips, carm = np.hsplit(np.reshape(poses, (len(rows), -1)), [len(TIP)])
+    return Script(steps, rows, int(seed), tips, carm, tuple(views))
 
 
 def read_scripts(path: Path) -> list[Script]:

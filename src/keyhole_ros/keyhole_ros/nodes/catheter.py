@@ -14,7 +14,8 @@ from std_msgs.msg import String
 from tf2_msgs.msg import TFMessage
 from visualization_msgs.msg import MarkerArray
 
-from keyhole.endovascular.navigation import RATE_HZ, STEPS_PER_FRAME
+from keyhole.endovascular.channels import RATE_HZ
+from keyhole.endovascular.navigation import STEPS_PER_FRAME
 from keyhole.errors import InputError
 from keyhole.loop import catheter_controls, handles, topics
 from keyhole.loop import catheter_topics as names

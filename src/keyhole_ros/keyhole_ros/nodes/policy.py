@@ -16,7 +16,7 @@ from keyhole.errors import InputError
 from keyhole.learning import from_messages, guidance, policies
 from keyhole.learning.contract import APPENDIX, RATE_HZ, Array, Observation
 from keyhole.learning.hands import Hands
-from keyhole.learning.pilot import Pilot, contract_for
+from keyhole.learning.pilot import Pilot
 from keyhole.loop import catheter_topics, topics
 from keyhole.spec.cell_file import CellSpec
 from keyhole_ros import catheter_messages, messages, runtime, tissue_topics
@@ -168,7 +168,7 @@ class PolicyNode(Process):
         )
         self._steps = RATE_HZ * self.parameter("duration", 20.0, "Of the actions that it runs before it ends [s].")
         spec, self._silence_s = CellSpec.load(self.cell_path), SILENCE_S + choice.timeout_s
-        pilot = Pilot(choice, contract_for(spec))
+        pilot = Pilot(choice, spec)
         self._link = CatheterLink(self, pilot) if spec.catheter else ArmsLink(self, pilot, Cell(spec, self.cell_path))
 
     def run(self) -> int:
