@@ -8,6 +8,7 @@ from typing import Any
 
 import meshio
 import numpy as np
+from scipy.optimize import brentq
 from scipy.spatial.transform import Rotation
 
 from keyhole.capture.lens import Lens
@@ -21,10 +22,13 @@ from keyhole.spec.tissue import TissueSpec
 from keyhole.tissue.body import Body
 
 ARM, SCRIPT = "left", "touch.csv"
-REACH_M = 0.5  # from the arm's base to the field
-PORT_ABOVE_FIELD_M, PORT_ABOVE_BASE_M, PORT_ASIDE_M = 0.09, 0.15, 0.04
-HOVER_M, PRESS_M, SPEED_M_PER_S = 0.015, 0.001, 0.05
-MAX_TILT, MAX_DEPTH_M = 1.0, 0.3
+REACH_M = 0.5  # from the arm's base to its port
+PORT_ABOVE_FIELD_M, PORT_ABOVE_BASE_M, PORT_ASIDE_M = (0.09, 0.2), 0.25, 0.04
+HOVER_M, SPEED_M_PER_S, TILT_RAD_PER_S = 0.015, 0.05, 0.3
+CREEP_M, CREEP_M_PER_S = 0.008, 0.012  # the end of each approach: from full speed the arm overshoots by millimetres
+PRESS_M, PRESS_SHARE = 0.001, 0.25  # under the instrument's radius, and of the organ's thickness, so it cannot pierce
+# What the FR3 follows. It folds against a joint's limit early when the tip leans away from its base.
+MAX_TILT, MAX_TILT_AWAY, MAX_DEPTH_M = 0.8, 0.2, 0.3
 TOOL, TOOL_RADIUS_M = "grasper", 0.0025
 TILES, TILE_M, FLAT_M, GRIP_M = 4, 0.015, 0.005, 0.0005
 MARGIN_M = 0.004
@@ -83,6 +87,15 @@ def require_new_names(rig: Cell, names: Sequence[str]) -> None:
         raise InputError(f"{rig.path}: already has a {name}; remove it there, or give the organ another name")
 
 
+def _port(organs: Sequence[Organ], camera_pose: Floats) -> Floats:
+    """Beyond the organs' middles, so that the instrument leans towards its base, and out of the middle of the view."""
+    middles = np.array([organ.mesh.placed(camera_pose).bounds.mean(axis=0) for organ in organs])
+    low, high = middles.min(axis=0), middles.max(axis=0)
+    above = np.array([max(high[0], (low[0] + high[0]) / 2 + PORT_ASIDE_M), (low[1] + high[1]) / 2])
+    height_m = np.linalg.norm(middles[:, :2] - above, axis=1).max() / math.tan(0.9 * MAX_TILT)
+    return np.append(above, _bounds(organs, camera_pose)[1, 2] + np.clip(height_m, *PORT_ABOVE_FIELD_M))
+
+
 def rehearsal(organs: Sequence[Organ], lens: Lens, camera: str, camera_pose: Floats, rig: Cell | None) -> Raw:
     """The organs as tissue, under the rig's arms in simulation, or else under an FR3."""
     raw, (low, high) = _with_camera(rig, camera, lens, camera_pose, simulated=True), _bounds(organs, camera_pose)
@@ -92,17 +105,15 @@ def rehearsal(organs: Sequence[Organ], lens: Lens, camera: str, camera_pose: Flo
         for key in ("address", "collision", "ros2_control"):
             arm.pop(key, None)
     if not raw.get("arms"):
-        # A little to one side, so that the instrument does not stand in the middle of the camera's view.
-        middle = (low + high) / 2
-        port = np.array([middle[0] - PORT_ASIDE_M, middle[1], high[2] + PORT_ABOVE_FIELD_M])
-        table = raw.setdefault("table", {"height": _rounded([low[2]])[0]}).get("height", 0.0)
+        port = _port(organs, camera_pose)
+        table = raw.setdefault("table", {"height": _rounded([low[2]])[0], "margin": 0}).get("height", 0.0)
         arm = {
             "robot": "fr3",
             "backend": "mujoco",
-            "base": {"xyz": _rounded([middle[0] - REACH_M, middle[1], max(table, port[2] - PORT_ABOVE_BASE_M)])},
+            "base": {"xyz": _rounded([port[0] - REACH_M, port[1], max(table, port[2] - PORT_ABOVE_BASE_M)])},
             "tool": TOOL,
             "port": {"xyz": _rounded(port)},
-            "start": {"tip": _rounded([port[0] + PORT_ASIDE_M / 2, port[1], high[2] + 2 * HOVER_M])},
+            "start": {"tip": _rounded([port[0] - PORT_ASIDE_M / 2, port[1], high[2] + 2 * HOVER_M])},
         }
         raw |= {"script": SCRIPT, "arms": {ARM: arm}}
     for organ in organs:
@@ -138,19 +149,29 @@ def guarded(organs: Sequence[Organ], lens: Lens, camera: str, camera_pose: Float
 
 
 def touching_script(organs: Sequence[Organ], camera_pose: Floats, arm: Raw) -> str:
-    """Presses lightly on the middle of each organ that the instrument can reach through its port."""
-    port, tips = np.array(arm["port"]["xyz"]), [np.array(arm["start"]["tip"])]
-    level_m = _bounds(organs, camera_pose)[1, 2] + HOVER_M
-    every = np.vstack([organ.mesh.placed(camera_pose).vertices for organ in organs]) - port
-    for organ in organs:
-        seen = moved(camera_pose, organ.mesh.vertices[~organ.modelled]) - port
-        aim = seen[np.linalg.norm(seen - seen.mean(axis=0), axis=1).argmin()]
-        along = aim / np.linalg.norm(aim)
-        in_the_way = every[np.linalg.norm(np.cross(every, along), axis=1) < TOOL_RADIUS_M]
-        depth_m = (in_the_way @ along).min() + PRESS_M
-        if -along[2] > math.cos(MAX_TILT) and depth_m < MAX_DEPTH_M:
-            above = port + along * (level_m - port[2]) / along[2]  # on the shaft's own line, which sweeps nothing
-            tips += [above, port + along * depth_m, above]
-    times_s = np.cumsum([0, *(np.linalg.norm(np.diff(tips, axis=0), axis=1) / SPEED_M_PER_S + 0.1)])
+    """Presses lightly on each organ that the instrument can reach through its port, as near its middle as it can."""
+    port, tips, speeds = np.array(arm["port"]["xyz"]), [np.array(arm["start"]["tip"])], list[float]()
+    level_m, meshes = _bounds(organs, camera_pose)[1, 2] + HOVER_M, [organ.mesh.placed(camera_pose) for organ in organs]
+
+    def gap_m(depth_m: float, along: Floats) -> float:
+        """Of the whole shaft, whose round end stands a radius beyond its tip."""
+        return min(mesh.tree.nearest(port, port + along * depth_m)[0] for mesh in meshes) - TOOL_RADIUS_M
+
+    for organ, mesh in zip(organs, meshes, strict=True):
+        front, back = np.split(mesh.vertices - port, 2)
+        away_m, seen = np.linalg.norm(front, axis=1), ~organ.modelled[: len(front)]
+        upright = (-front[:, 2] > away_m * math.cos(MAX_TILT)) & (front[:, 0] < away_m * math.sin(MAX_TILT_AWAY))
+        if len(reachable := np.flatnonzero(seen & upright & (away_m < MAX_DEPTH_M))):
+            aim = reachable[np.linalg.norm(front[reachable] - front[seen].mean(axis=0), axis=1).argmin()]
+            along, press_m = front[aim] / away_m[aim], min(PRESS_M, PRESS_SHARE * math.dist(front[aim], back[aim]))
+            pressed_m = brentq(gap_m, 0, away_m[aim], (along,), xtol=1e-6) + press_m
+            above_m = (level_m - port[2]) / along[2]  # on the shaft's own line, which sweeps nothing
+            tips += [
+                port + along * depth_m for depth_m in (above_m, pressed_m - CREEP_M, pressed_m, pressed_m, above_m)
+            ]
+            speeds += [SPEED_M_PER_S, SPEED_M_PER_S, CREEP_M_PER_S, SPEED_M_PER_S, SPEED_M_PER_S]
+    shafts = (tips - port) / np.linalg.norm(tips - port, axis=1, keepdims=True)
+    moves_m, tilts = (np.linalg.norm(np.diff(each, axis=0), axis=1) for each in (tips, shafts))
+    times_s = np.cumsum([0, *(np.maximum(moves_m / speeds, tilts / TILT_RAD_PER_S) + 0.2)])
     rows = [f"{t:.2f},{ARM},{x:.5f},{y:.5f},{z:.5f}" for t, (x, y, z) in zip(times_s, tips, strict=True)]
     return "\n".join(["t,arm,x,y,z", *rows, ""])
