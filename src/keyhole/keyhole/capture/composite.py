@@ -88,7 +88,7 @@ def compose(
     if not read:
         raise InputError(f"{recording.path}: has no frame{f' from number {first} on' if first else ''}")
     counts = samples.counts[: samples.kept]
-    moved = motion.moved(counts, samples.colours[: samples.kept], MASKED)
+    moved = motion.moved(counts, samples.colours[: samples.kept], MASKED, recording.lens.focal_px)
     if motion.lasting(moved):
         raise InputError(f"{recording.path}: {motion.advice(moved, first, samples.stride)}")
     if moved.any():

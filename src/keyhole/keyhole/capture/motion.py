@@ -1,4 +1,7 @@
-"""Notices a camera that moved. An instrument changes some of the view's edges; a camera's motion shifts all of them."""
+"""Notices a camera that moved. An instrument changes some of the view; a camera's motion shifts all of it.
+
+Edges show a large shift, which would lose a tracker. Tracked corners then show a small one.
+"""
 
 from itertools import groupby
 from typing import Any
@@ -8,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from keyhole.capture.lens import Mask
+from keyhole.capture.median import ranked
 
 COLUMNS = 212  # frames are compared at about this width
 MAX_SHIFT = 0.375  # of a pixel at that width: 1.5 pixels of 848
@@ -17,24 +21,64 @@ MIN_DEPTH_STEP, MIN_CONTRAST = 0.001, 0.015  # both relative
 MAX_APPROACH = 0.005  # of the distance
 ABOVE_FIELD = 0.015  # of the distance
 MAX_DISTURBED, END_FRAMES = 0.3, 3
+MAX_SLIP_RAD = 0.0028  # 1.2 pixels of a D405's 848, and 0.56 mm at 20 cm
+TRACKED_FOCAL_PX, MAX_JITTER_PX = 220, 0.25  # corners are tracked at about this scale, and this steadily
+MIN_CORNERS, MAX_CORNERS = 4, 100
+DEPTH_GAIN = 30.0  # 3% of the distance is as black is to grey
+DARK = 5.0  # is added to every grey, so that noise in the dark is no contrast
 
 Images = NDArray[Any]  # float32, one for each frame, with NaN where there is no value
 
 
-def moved(counts: NDArray[np.uint16], colours: NDArray[np.uint8], no_depth: int) -> Mask:
+def moved(counts: NDArray[np.uint16], colours: NDArray[np.uint8], no_depth: int, focal_px: float) -> Mask:
     """Which frames show another view than most do. `no_depth` marks an instrument; a greater count is a hole."""
     if len(counts) < 2:
         return np.zeros(len(counts), bool)
+    other, factor = _displaced(counts, colours, no_depth), max(1, round(focal_px / TRACKED_FOCAL_PX))
+    if len(same := np.flatnonzero(~other)) > 1:
+        by_colour = [_relief(_grey(colours[n], counts[n] != no_depth, factor), 1.0) for n in same]
+        by_depth = [_relief(_small(counts[n], counts[n] < no_depth, factor), DEPTH_GAIN) for n in same]
+        limit_px = max(MAX_SLIP_RAD * focal_px, 1.0) / factor
+        # Not their union: where two views are equally common, each may take another as the usual one.
+        other[same] = max((_slips_px(np.array(reliefs)) > limit_px for reliefs in (by_colour, by_depth)), key=np.sum)
+    return other
+
+
+def _relief(image: Images, gain: float) -> NDArray[np.uint8]:
+    """Each pixel as a share of those around it, about 128, which exposure leaves as it is."""
+    known = np.isfinite(image)
+    total, weight = (cv2.blur(part, (15, 15)) for part in (np.where(known, image, 0), known.astype(np.float32)))
+    share = np.where(known, image * weight / np.maximum(total, 1e-6) - 1, 0)
+    return (128 + 128 * gain * share).clip(0, 255).astype(np.uint8)
+
+
+def _slips_px(reliefs: NDArray[np.uint8]) -> Images:
+    """How far most of each frame's corners are from where they usually are, to a tenth of a pixel. NaN if few show."""
+    usual = ranked(reliefs, np.uint8(len(reliefs) // 2))
+    corners = cv2.goodFeaturesToTrack(usual, MAX_CORNERS, 0.05, max(usual.shape) / 40, blockSize=7)
+    if corners is None:
+        return np.full(len(reliefs), np.nan)
+    tracks = [cv2.calcOpticalFlowPyrLK(usual, own, corners, corners.copy(), None, None, (15, 15), 1) for own in reliefs]
+    places, found, misfits = (np.reshape(part, (len(reliefs), len(corners), -1)) for part in zip(*tracks, strict=True))
+    misfits = np.where(found, misfits, np.nan)
+    places = np.where(misfits < 2 * _quantile(misfits, 0.5) + 2, places, np.nan)  # or else something covers it
+    # A corner of noise, or of an instrument, is somewhere else in every frame.
+    steady = _quantile(np.linalg.norm(np.diff(places, axis=0), axis=2), 0.5) < MAX_JITTER_PX
+    slips_px = np.linalg.norm(places - _quantile(places, 0.5), axis=2).T
+    slips_px[~steady] = np.nan
+    enough = np.isfinite(slips_px).sum(axis=0) >= max(MIN_CORNERS, steady.sum() / 2)
+    return np.where(enough, _quantile(slips_px, 0.5), np.nan)
+
+
+def _displaced(counts: NDArray[np.uint16], colours: NDArray[np.uint8], no_depth: int) -> Mask:
+    """Which frames have their edges elsewhere: by several pixels, or wholly."""
     factor = max(1, round(counts.shape[2] / COLUMNS))
     # Inverse depth, in which a stereo camera's noise is the same everywhere.
     nearness = np.array([1 / _small(c, c < no_depth, factor) for c in counts])
     nearness /= _quantile(nearness.ravel()[::7], 0.5)
-    greys = [
-        _small(cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), own != no_depth, factor)
-        for colour, own in zip(colours, counts, strict=True)
-    ]
+    greys = [_grey(colour, own != no_depth, factor) for colour, own in zip(colours, counts, strict=True)]
     # Contrast to the surroundings, which exposure and shadows leave as it is.
-    contrasts = np.array([(grey + 5) / (cv2.blur(np.nan_to_num(grey), (7, 7)) + 5) for grey in greys])
+    contrasts = np.array([grey / cv2.blur(np.nan_to_num(grey, nan=DARK), (7, 7)) for grey in greys])
     steps = _least_step(nearness, MIN_DEPTH_STEP), _least_step(contrasts, MIN_CONTRAST)
     # All the frames give a view, and so does each third. One of them is likely to be clear of instruments and motion.
     total = len(counts)
@@ -94,6 +138,10 @@ def _small(image: NDArray[Any], valid: Mask, factor: int) -> Images:
         for part in (image * valid, valid)
     )
     return total / np.where(weight > 0.3, weight, np.float32(np.nan))
+
+
+def _grey(colour: NDArray[np.uint8], valid: Mask, factor: int) -> Images:
+    return _small(cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), valid, factor) + DARK
 
 
 def _quantile(values: Images, share: float) -> Images:
