@@ -4,13 +4,16 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from keyhole import Cell
 from keyhole.capture import synthetic
 from keyhole.capture.composite import compose
-from keyhole.capture.frames import png
+from keyhole.capture.folders import CameraFile
+from keyhole.capture.frames import decoded, png
 from keyhole.capture.lens import DepthImager, Lens
 from keyhole.capture.masks import tube
 from keyhole.capture.recordings import open_recording
@@ -91,6 +94,54 @@ def test_a_real_bag_is_aligned_as_the_sdk_aligns_it(rs, data):
     assert np.median(np.abs(ours_m / np.where(both, theirs_m, 1) - 1)[both]) < 0.005
 
 
+def declaring(side):
+    """A small JPEG whose header gives another size."""
+    data = cv2.imencode(".jpg", COLOUR)[1].tobytes()
+    at = data.index(b"\xff\xc0") + 5
+    return data[:at] + side.to_bytes(2) * 2 + data[at + 4 :]
+
+
+def test_a_folder_from_windows_plays_in_the_order_of_its_numbers(tmp_path):
+    path = synthetic.write_folder(tmp_path, BENT, [(COLOUR, slope_m(BENT) + n / 100) for n in range(11)])
+    for name in ("color", "depth"):
+        for number, file in enumerate(sorted((path / name).iterdir())):
+            file.rename(file.with_name(f"frame {number}.PNG"))
+        (path / name / "Thumbs.db").write_bytes(b"of Explorer")
+        (path / name).rename(path / name.title())
+    (path / "Camera.JSON").write_text((path / "camera.json").read_text().upper(), "utf-8-sig", newline="\r\n")
+    (path / "camera.json").unlink()
+    recording = open_recording(path)
+    depths_m = [recording.read(frame)[1][0, 0] for frame in recording.frames()]
+    assert depths_m == pytest.approx(slope_m(BENT)[0, 0] + np.arange(11) / 100, abs=1e-4)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8), st.lists, max_leaves=6
+)
+
+
+@settings(max_examples=100)
+@given(st.dictionaries(st.sampled_from(list(CameraFile.model_fields)), JSON, max_size=2))
+def test_any_camera_file_gives_a_lens_that_projects_or_is_refused_by_name(tmp_path_factory, changes):
+    path = synthetic.write_folder(tmp_path_factory.mktemp("field"), BENT, [(COLOUR[:1], slope_m(BENT)[:1])])
+    (path / "camera.json").write_text(json.dumps(json.loads((path / "camera.json").read_text()) | changes))
+    try:
+        lens = open_recording(path).lens
+    except InputError as error:
+        assert "camera.json" in str(error)
+    else:
+        assert lens.pixels(lens.points(3, 5, 0.2)) == pytest.approx((3, 5), abs=0.5)
+
+
+@given(st.sampled_from([".png", ".jpg"]), st.integers(0, 200), st.binary(max_size=4), st.booleans())
+def test_a_damaged_image_is_decoded_within_the_limit_or_refused_by_name(suffix, at, patch, cut):
+    data = cv2.imencode(suffix, COLOUR[:16, :16])[1].tobytes()
+    try:
+        assert max(decoded("frame", data[:at] + patch + data[at + len(patch) :] * (not cut)).shape) <= 4096
+    except InputError as error:
+        assert str(error).startswith("frame: ")
+
+
 def test_a_folder_and_its_faults(tmp_path):
     path = synthetic.write_folder(tmp_path / "field", BENT, [(COLOUR, slope_m(BENT))] * 3)
     (path / "color" / "._0.png").write_bytes(b"from a Mac")
@@ -104,6 +155,10 @@ def test_a_folder_and_its_faults(tmp_path):
         (path / "camera.json", json.dumps(camera | {"width": 128}).encode(), "intrinsics are for 128 × 96"),
         (path / "camera.json", json.dumps(camera | {"distortion": [-9, 0]}).encode(), "folds the image"),
         (path / "camera.json", b"{'fx': 1}", "not valid JSON"),
+        (path / "camera.json", b'{"fx": 1, "FX": 2}', "fx is given twice"),
+        (path / "camera.json", b'{"width": 1' + b"0" * 5000 + b"}", "camera.json"),
+        (depth, declaring(5000), "over the limit of 4096 pixels"),
+        (depth, declaring(65_000), "over the limit of 4096 pixels"),
         (depth, png(COLOUR), "must be a 16-bit PNG"),
         (depth, depth.read_bytes()[:300], "truncated or damaged"),
     ):

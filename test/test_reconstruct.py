@@ -9,6 +9,7 @@ import pytest
 import trimesh
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from keyhole import Cell, Guard
 from keyhole.bench.reconstruct import accuracy, at_rest
@@ -28,7 +29,9 @@ from keyhole.errors import InputError
 from keyhole.geometry.mesh_files import load_mesh
 from keyhole.geometry.poses import pose
 from keyhole.geometry.raster import Pinhole
+from keyhole.loop import offline
 from keyhole.spec.reading import yaml_text
+from keyhole.spec.script import Script
 
 # The middle of a D405's image, so that a pixel is as wide as one of its own.
 LENS = Lens(Pinhole(240, 160, 434.0, 433.0, 118.0, 81.0), "inverse_brown_conrady", (-0.05, 0.06, 3e-4, 6e-4, -0.02))
@@ -176,10 +179,43 @@ def test_an_organ_continues_under_a_masked_instrument_that_never_moves(source, t
     assert organ.modelled[organ.mesh.vertices[:, 2].argmin()]
 
 
-@pytest.mark.parametrize("shift", [lambda n: 6 * (n >= 10), lambda n: 60 * (n >= 10), lambda n: 9 * (n > 17), int])
+@pytest.mark.parametrize("shift", [lambda n: 2 * (n >= 10), lambda n: 60 * (n >= 10), lambda n: 9 * (n > 17), int])
 def test_a_camera_that_moved_is_refused(shift):
     with pytest.raises(InputError, match="the camera moved.*--first"):
         compose(Shots(noisy(20, shift=shift)))
+
+
+def test_at_a_d405s_size_two_pixels_are_noticed_and_one_costs_little():
+    scene = Scene({"node": lying(ellipsoid((0.012, 0.008, 0.006)), 0, 0, TABLE_M)}, TABLE_M)
+    shots = list(scene.shots(7))
+
+    def shifted(pixels):
+        return Shots([[np.roll(image, pixels * (n > 2), 1) for image in s] for n, s in enumerate(shots)], scene.lens)
+
+    with pytest.raises(InputError, match="the camera moved.*--first 3 --frames 4"):
+        compose(shifted(2))
+    (organ,) = reconstruct(compose(shifted(1)), scene.masks)  # most frames show the view that the truth does not
+    assert accuracy(scene, {"node": organ.mesh})["node"]["front_error"] < 0.0005
+
+
+def test_the_touch_script_presses_lightly_even_on_a_thin_organ(tmp_path, capsys):
+    colour, depth_m, low = ball(np.array([-0.025, 0, 0.195]), 0.005)
+    flap, shelf = np.hypot(U - 170, V - 80) < 20, U > 130
+    depth_m[shelf], depth_m[flap] = 0.185, 0.1835
+    recording = synthetic.write_folder(tmp_path / "field", LENS, [(colour, depth_m)])
+    for name, mask in (("low", low), ("flap", flap)):
+        (tmp_path / f"{name}.png").write_bytes(png(mask * np.uint8(255)))
+    masked = [f"{name}:{tmp_path / name}.png" for name in ("low", "flap")]
+    assert main(["reconstruct", str(recording), "--mask", *masked, "--out", str(tmp_path / "out")]) == 0
+    cell = Cell.load(tmp_path / "out" / "cell.yaml")
+    script = Script.load(cell.spec.script, ["left"])
+    steps = offline.step_count(cell, script.duration_s)
+    episode = offline.run(cell, offline.scripted(cell, script, steps), steps)
+    assert not [event for reading in episode.tissue.readings for event in reading.events]
+    tips = cell.arms["left"].robot.tip_pose(episode.tracks["left"].q)[:, :3, 3]
+    for organ in cell.tissue.values():
+        gap_m = igl.signed_distance(tips, organ.surface.vertices, organ.surface.faces)[0].min() - 0.0025
+        assert -0.0013 < gap_m < 0  # the arm follows to 0.3 mm
 
 
 def test_the_still_part_that_a_refusal_names_can_be_used():
@@ -271,12 +307,29 @@ def test_masks_as_people_save_them(tmp_path):
     mask, file = ball()[2], tmp_path / "mask.png"
     white, red = mask * np.uint8(255), mask[..., None] * np.uint8([0, 0, 200])
     layer, soft = np.dstack([0 * red, white]), cv2.GaussianBlur(white, (3, 3), 0.5)
-    for image in (white, mask.astype(np.uint8), mask * np.uint16(65535), red, layer, soft):
+    framed = np.dstack([red, np.uint8(255) * (U > 3)])  # on black, which leaves a strip of the canvas transparent
+    for image in (white, mask.astype(np.uint8), mask * np.uint16(65535), red, layer, framed, soft):
         cv2.imwrite(str(file), image)
         assert np.array_equal(masks.read_mask(file, LENS.shape), mask)
-    cv2.imwrite(str(file), (mask * (1 + (U > 90))).astype(np.uint8))
-    with pytest.raises(InputError, match="several labels"):
-        masks.read_mask(file, LENS.shape)
+    labels = (mask * (1 + (U > 90))).astype(np.uint8)
+    indexed, two_indices = Image.fromarray(mask.astype(np.uint8)), Image.fromarray(labels)
+    for image in (indexed, two_indices):
+        image.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+    for name, image, options in (
+        ("bits.PNG", Image.fromarray(mask), {}),
+        ("palette.png", indexed, {}),
+        ("clear.png", indexed, {"transparency": 0}),
+        ("grey.png", Image.fromarray(layer).convert("LA"), {}),
+        ("paint.bmp", Image.fromarray(red), {}),
+        ("fiji.tif", Image.fromarray(white), {}),
+        ("lossy.JPG", Image.fromarray(white), {"quality": 90}),
+    ):
+        image.save(tmp_path / name, **options)
+        assert np.array_equal(masks.read_mask(tmp_path / name, LENS.shape), mask), name
+    for image in (Image.fromarray(labels), two_indices, Image.fromarray(np.dstack([U, V, U]).astype(np.uint8))):
+        image.save(file)
+        with pytest.raises(InputError, match="several labels or a picture"):
+            masks.read_mask(file, LENS.shape)
     with pytest.raises(InputError, match="is 240 × 160, and the recording's colour image is 848 × 480"):
         masks.read_mask(file, (480, 848))
 

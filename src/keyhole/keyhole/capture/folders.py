@@ -1,16 +1,16 @@
 """Recordings as a folder: `color/*.png`, `depth/*.png` and `camera.json`."""
 
 import json
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field, field_validator
 
 from keyhole.capture.frames import Frame, Recording, images_in, metres, png, read_image
 from keyhole.capture.lens import Depth, Lens, Picture
@@ -19,6 +19,7 @@ from keyhole.geometry.raster import Pinhole
 from keyhole.spec.reading import MAX_BYTES, check
 from keyhole.spec.values import Number
 
+VERSION = 1
 CAMERA, COLOUR, DEPTH = "camera.json", "color", "depth"
 COUNT_M = 1e-4  # a D405's
 PERIOD_NS = 33_333_333  # between frames whose names are not times
@@ -29,7 +30,7 @@ MAX_PENDING = 60
 class CameraFile(BaseModel):
     """Other programs write this file too, so keys of their own are let be."""
 
-    version: Annotated[int, Field(ge=1, le=1)] = 1
+    version: int = VERSION
     width: int
     height: int
     fx: Number
@@ -40,19 +41,40 @@ class CameraFile(BaseModel):
     distortion: list[Number] = Field([], validation_alias=AliasChoices("distortion", "coeffs", "dist_coeffs", "d"))
     distortion_model: str = Field("brown_conrady", validation_alias=AliasChoices("distortion_model", "model"))
 
+    @field_validator("version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version != VERSION:
+            raise ValueError(f"this Keyhole reads recordings of version {VERSION}, not {version}")
+        return version
+
+
+def _given(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object, with its keys in lower case and without its nulls."""
+    for key, count in Counter(key.lower() for key, _ in pairs).most_common(1):
+        if count > 1:
+            raise ValueError(f"{key[:80]} is given twice")
+    return {key.lower(): value for key, value in pairs if value is not None}
+
+
+def parts_of(folder: Path) -> dict[str, Path]:
+    """Those of a recording's three parts that it has, in any letter case, as on Windows."""
+    found = sorted(folder.iterdir()) if folder.is_dir() else []
+    return {path.name.lower(): path for path in found if path.name.lower() in (CAMERA, COLOUR, DEPTH)}
+
 
 class Folder(Recording):
     def __init__(self, path: Path) -> None:
-        file = path / CAMERA
+        file, *folders = (parts_of(path).get(name, path / name) for name in (CAMERA, COLOUR, DEPTH))
+        text = read_text(file, MAX_BYTES)
         try:
-            raw = json.loads(read_text(file, MAX_BYTES))
-        except (json.JSONDecodeError, RecursionError) as error:
+            given = json.loads(text, object_pairs_hook=_given)
+        except (ValueError, RecursionError) as error:
             raise InputError(f"{file}: not valid JSON: {error}") from None
-        given = {key.lower(): v for key, v in raw.items() if v is not None} if isinstance(raw, dict) else raw
         camera = check(CameraFile, given, file)
         self.path, self._count_m = path, camera.depth_scale
         self.lens = Lens.checked(file, Pinhole.of(camera), camera.distortion_model.split(".")[-1], camera.distortion)
-        self._colour, self._depth = (images_in(path / n) if (path / n).is_dir() else {} for n in (COLOUR, DEPTH))
+        self._colour, self._depth = (images_in(folder) if folder.is_dir() else {} for folder in folders)
         self._names = [name for name in self._colour if name in self._depth]
         self.count, alone = len(self._names), self._colour.keys() ^ self._depth.keys()
         if not self._names:
@@ -81,11 +103,11 @@ class FolderWriter:
     """Names each frame by its time [ns]. Encodes on other threads, so that a camera need not wait."""
 
     def __init__(self, path: Path, lens: Lens, count_m: float = COUNT_M) -> None:
-        if any((path / name).exists() for name in (CAMERA, COLOUR, DEPTH)):
+        if parts_of(path):
             raise InputError(f"{path}: holds a recording already; choose another folder")
         for name in (COLOUR, DEPTH):
             (path / name).mkdir(parents=True)
-        camera = {"version": 1, **asdict(lens.pinhole), "depth_scale": count_m}
+        camera = {"version": VERSION, **asdict(lens.pinhole), "depth_scale": count_m}
         camera |= {"distortion_model": lens.model, "distortion": lens.coefficients}
         (path / CAMERA).write_text(json.dumps(camera, indent=2) + "\n", encoding="utf-8")
         self._path, self._count_m, self._last_ns = path, count_m, -1

@@ -1,7 +1,8 @@
 """What every kind of recording yields, and the images that they hold."""
 
+import io
 import re
-import struct
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -9,11 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from keyhole.capture.lens import MAX_SIDE_PX, Depth, DepthImager, Lens, Picture
 from keyhole.errors import InputError, require_file, unknown
 
 MAX_IMAGE_BYTES = 200_000_000
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
 NO_EXTRINSICS = "The recording does not place its depth imager; it is taken to coincide with colour, as on a D405."
 # By the name of ROS or the SDK: bytes in a pixel, and the way to RGB.
 COLOUR_FORMATS = {
@@ -97,14 +100,17 @@ def rgb(source: object, rows: NDArray[np.uint8], width: int, encoding: str) -> P
 
 
 def decoded(source: object, data: bytes, colour: bool = False) -> NDArray[Any]:
-    """A PNG or JPEG: as RGB if `colour`, and otherwise as it is stored."""
-    if data[12:16] == b"IHDR" and len(data) >= 24 and max(struct.unpack(">II", data[16:24])) > MAX_SIDE_PX:
-        raise InputError(f"{source}: the image is over the limit of {MAX_SIDE_PX} pixels a side")
+    """An image file's content: as RGB if `colour`, and otherwise as it is stored."""
     flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION if colour else cv2.IMREAD_UNCHANGED
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error:
-        image = None
+        # Pillow reads the header alone. OpenCV, which decodes faster, would make room for whatever that declares.
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=FORMATS) as header:
+            large = max(header.size) > MAX_SIDE_PX
+        image = None if large else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except (Image.DecompressionBombError, OSError, ValueError, cv2.error) as error:
+        large, image = isinstance(error, Image.DecompressionBombError), None
+    if large:
+        raise InputError(f"{source}: the image is over the limit of {MAX_SIDE_PX} pixels a side")
     if image is None:
         raise InputError(f"{source}: not a readable image; it may be truncated or damaged")
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if colour else image

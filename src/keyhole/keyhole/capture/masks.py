@@ -1,5 +1,6 @@
 """Masks of organs from files, and of instruments from files, a prompt or their shape."""
 
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,16 @@ def read_mask(path: Path, shape: tuple[int, int]) -> Mask:
     image = read_image(path)
     if image.shape[:2] != shape:
         raise InputError(f"{path}: is {size(image.shape)}, and the recording's colour image is {size(shape)}")
-    if image.ndim == 3:
-        painted = image.shape[2] == 4 and np.ptp(image[..., 3]) > 0  # on a transparent layer
-        image = image[..., 3] if painted else image[..., :3].max(axis=2)
-    mask, faint = image > image.max() / 2, np.bincount(image.ravel().astype(np.uint16))[1:-1]
-    if faint.max(initial=0) > max(0.25 * mask.sum(), 50) and path.suffix.lower() == ".png":
+    image = np.atleast_3d(image)
+    if image.shape[2] == 4:
+        paint, opacity = image[..., :3], image[..., 3:]
+        shown = (paint * (opacity / np.float32(max(opacity.max(), 1)))).astype(image.dtype)
+        image = shown if shown.any() or opacity.all() else opacity  # or else it is black paint on a transparent layer
+    brightness = reduce(np.maximum, np.moveaxis(image, 2, 0))
+    mask = brightness > brightness.max() / 2
+    colours = image[brightness > 0].astype(np.int64) @ 65536 ** np.arange(image.shape[2])
+    *_, second, first = 0, 0, *np.sort(np.unique(colours, return_counts=True)[1])
+    if (second > max(0.25 * first, 50) or first < 0.02 * len(colours)) and path.suffix.lower() == ".png":
         raise InputError(f"{path}: holds several labels or a picture; a mask is one colour on black")
     return mask
 

@@ -14,8 +14,8 @@ SDK_TOPIC = "/file_version"
 def open_recording(path: Path, camera: str | None = None) -> Recording:
     if not path.exists():
         raise InputError(f"{path}: no such recording")
-    folder = path.parent if path.name == folders.CAMERA else path
-    if any((folder / name).exists() for name in (folders.CAMERA, folders.COLOUR, folders.DEPTH)):
+    folder = path.parent if path.name.lower() == folders.CAMERA else path
+    if folders.parts_of(folder):
         return folders.Folder(folder)
     files = ros_bags.files_of(path)
     if not files or (files[0].is_file() and files[0].suffix.lower() not in ros_bags.SUFFIXES):
