@@ -16,6 +16,7 @@ from graphs import Graph, write_cell
 from keyhole import Cell, folders
 from keyhole.endovascular.navigation import Navigation
 from keyhole.endovascular.procedural import patient
+from keyhole.errors import InputError
 from keyhole.learning import recording
 from keyhole.learning.contract import PolicyError
 from keyhole.learning.pilot import Pilot
@@ -53,10 +54,8 @@ def driving(graph, cell, policy):
 
 
 def test_a_pilot_stands_still_while_it_waits_and_drops_what_was_planned_before_a_pause():
-    pilot, seen = (
-        Pilot(Choice.named(f"{__name__}:gated", timeout_s=3600), CellSpec(catheter={})),
-        lambda: {"state": np.zeros(15)},
-    )
+    cell, seen = CellSpec(catheter={}), lambda: {"state": np.zeros(15)}
+    pilot = Pilot(Choice.named(f"{__name__}:gated", timeout_s=3600), cell)
     script[:] = [[[0.01, 0, 0, 0]] * 3, [[9, 0, 0, 0]] * 2, [np.nan] * 4]
     assert pilot.action(lambda: None) is None and pilot.action(seen) is None
     pilot.drop()
@@ -67,9 +66,14 @@ def test_a_pilot_stands_still_while_it_waits_and_drops_what_was_planned_before_a
     with pytest.raises(PolicyError, match="not finite"):
         while pilot.action(seen) is None:
             pass
-    pilot = Pilot(Choice.named(f"{__name__}:gated", timeout_s=1e-6), CellSpec(catheter={}))
+    pilot = Pilot(Choice.named(f"{__name__}:gated", timeout_s=1e-6), cell)
     with pytest.raises(PolicyError, match="no answer within"):
         pilot.action(seen)
+
+
+def test_a_random_policy_is_refused_for_real_arms():
+    with pytest.raises(InputError, match="real arms, and the policy hostile is for simulations"):
+        Pilot(Choice.named("hostile"), CellSpec.load(folders.shipped("config/dvrk.yaml")))
 
 
 def test_a_policy_drives_the_catheter_in_lockstep_and_its_bag_becomes_an_episode(keyhole, tmp_path):

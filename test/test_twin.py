@@ -216,6 +216,7 @@ REFUSALS = {
     "mixed series or repeated": lambda f, ct, mask: [series(series(f / "d", ct, uid=""), ct, uid="", prefix="b")],
     "missing slices: those at z = 145 and 150": lambda f, ct, mask: _missing(f, ct),
     "no contrast-filled vessel": lambda f, ct, mask: [save(f / "c.nii", np.where(mask, 40, ct).astype("i2"))],
+    "or 4096 a side": lambda f, ct, mask: [series(f / "d", ct[..., :2], Rows=17000, Columns=17000)],
     "no such file": lambda f, ct, mask: [f / "absent.nii"],
 }
 
@@ -271,6 +272,13 @@ def test_a_damaged_twin_is_refused_and_no_pickle_is_loaded(made, tmp_path):
     np.save(folder / "mu_volume.npy", np.array([{}], object))
     with pytest.raises(InputError, match="mu_volume.npy: not a plain .npy"):
         load_twin(folder)
+
+
+def test_an_edited_name_that_is_no_end_is_refused(made, tmp_path):
+    path = shutil.copytree(made / "twin", tmp_path / "twin") / "branches.yaml"
+    path.write_text(yaml_text(read_yaml(path) | {"version": "1", "access": "label1"}))
+    with pytest.raises(InputError, match="branches.yaml: access: unknown end 'label1'; did you mean 'label_1'"):
+        load_twin(path.parent)
 
 
 def test_real_scans_line_up_with_their_labels(data):

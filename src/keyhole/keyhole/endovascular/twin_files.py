@@ -64,8 +64,10 @@ def twin_of(spec: CatheterSpec, seed: int = 0) -> Twin:
 
 def _versioned(path: Path, key: str, newest: int) -> dict[str, Any]:
     raw = read_yaml(path)
-    if isinstance(found := raw.get(key), int) and found > newest:
-        raise InputError(f"{path}: a twin of {key} {found}, and this Keyhole reads up to {newest}; upgrade it")
+    if raw.get(key) in tuple("123456789"):
+        raw[key] = int(raw[key])
+    if isinstance(raw.get(key), int) and raw[key] > newest:
+        raise InputError(f"{path}: a twin of {key} {raw[key]}, and this Keyhole reads up to {newest}; upgrade it")
     return raw
 
 

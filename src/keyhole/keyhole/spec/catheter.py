@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from keyhole.spec.values import AnyCase, File, Number, Section
 
@@ -12,6 +12,7 @@ TILT_RANGE_RAD = (math.radians(-45), math.radians(45))
 MAX_SEGMENTS = 2000
 MODES = ("demo", "teleop", "replay", "validate_fluoroscopy", "idle", "lockstep")
 
+Whole = Annotated[int, BeforeValidator(str)]  # so that "3" is a number, and `true` is not
 Branch = Annotated[str, Field(min_length=1, max_length=80)]
 
 
@@ -19,7 +20,7 @@ class CatheterSpec(Section):
     """The patient, the task and the instrument."""
 
     twin: File | None = None
-    patient: Annotated[int, Field(ge=0, strict=True)] | None = None  # the seed of a procedural one
+    patient: Annotated[Whole, Field(ge=0)] | None = None  # the seed of a procedural one
     access: Branch | None = None
     goal: Branch | None = None
     start: Annotated[Literal["access", "near"], AnyCase] = "access"
@@ -59,7 +60,7 @@ class PlaneSpec(Section):
 class CarmSpec(Section):
     """The imaging system, and how its image is shown at first."""
 
-    size: Annotated[int, Field(ge=16, le=2048, strict=True)] = 1024
+    size: Annotated[Whole, Field(ge=16, le=2048)] = 1024
     detector: Annotated[Number, Field(ge=0.05, le=0.8)] = 0.6144  # its side
     source_to_detector: Annotated[Number, Field(ge=0.6, le=2)] = 1.02
     source_to_isocentre: Annotated[Number, Field(ge=0.4, le=1.5)] = 0.51
