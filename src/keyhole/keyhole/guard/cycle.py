@@ -4,7 +4,7 @@ import math
 
 from keyhole.compiled import Record, inner, kernel
 from keyhole.geometry.vectors import put, put_row, row, vec
-from keyhole.guard import brake, problem, sensing, targets, task
+from keyhole.guard import brake, lag, problem, sensing, targets, task
 from keyhole.guard.records import FAULT, HEALTHY, HOLDING, SOLVER, core_at, pair_at
 from keyhole.guard.solvers import solve_with_daqp
 from keyhole.guard.survey import ratchet, survey
@@ -59,6 +59,7 @@ def _commit(core: Record) -> bool:
         body = core.bodies[b]
         put_row(body.committed, 0, row(body.sweep, 0))
         put_row(body.committed, 1, row(body.sweep, 1))
+    lag.extend_trail(core)
     ratchet(core, at_rest)
     return at_rest
 
@@ -72,6 +73,7 @@ def _reset(core: Record) -> None:
         core.brake.drop = 1.0
         core.v[j] = core.next_v[j] = core.brake.v[j] = core.brake.bend[j] = joint.trim = joint.trim_speed = 0.0
         joint.lower, joint.upper = -math.inf, math.inf
+    lag.start_trail(core)
     place(core.frames, 1, core.arms[core.arm_count - 1].end_frame, core.q, core.poses)
     for b in range(core.body_count):
         body = core.bodies[b]

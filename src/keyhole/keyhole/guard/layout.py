@@ -14,6 +14,7 @@ from keyhole.geometry.field import Field
 from keyhole.geometry.poses import Floats, moved, z_along
 from keyhole.geometry.shapes import Capsule, Mesh, Plane
 from keyhole.guard import records
+from keyhole.guard.lag import MAX_LAG_S
 from keyhole.guard.solvers import Daqp
 from keyhole.robots import urdf
 from keyhole.robots.arm import Arm
@@ -37,6 +38,8 @@ class Layout:
         self._cores = np.zeros(1, records.CORE)
         self.core, self.address = view(self._cores), self._cores.ctypes.data
         self.core["dt"] = cell.period_s
+        self.core["trail_stride"] = stride = math.ceil(MAX_LAG_S * cell.rate / (records.TRAIL - 2))
+        self.core["trail_count"] = 1 + math.ceil(MAX_LAG_S * cell.rate / stride)
         self.core["poses"] = self.core["other_poses"] = new_poses(records.FRAMES)
         self._first_body: list[int] = []
         self._tip_body: list[int] = []
@@ -98,6 +101,7 @@ class Layout:
             "delay_s": 0.02 if self.cell.spec.lockstep else 0.1,
             "real": not arm.spec.simulated,
             "allowance": arm.servo.allowance_m,
+            "skew_s": arm.servo.skew_s,
             "load_rows": 0 if arm.ideal else 3,
             "port_budget": 1.0,
             "min_manipulability": robot.sheet.min_manipulability * (len(robot.joint_names) >= 6),

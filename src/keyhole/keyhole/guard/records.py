@@ -15,6 +15,7 @@ MAX_CONTACTS = 96
 MAX_NEAR = 12  # contacts between one body and one mesh or field
 MAX_HINTS = 4
 LOAD_ROWS = 7
+TRAIL = 16  # past commands, evenly spaced over the longest lag
 MAX_ROWS = 2 * MAX_CONTACTS + (10 + LOAD_ROWS) * MAX_ARMS
 UNBOUNDED = 1e30
 TOLERANCE_M = 2e-5  # the check lets a stop, which is rarely run, come this far inside a margin
@@ -80,10 +81,11 @@ ARM = record(
     has_port=bool, port_rows=INDEX, port=3, port_axis=3, port_tolerance=float, port_share=float,
     hole_diameter=float, shaft_diameter=float, turns_freely=bool, straight=bool, real=bool,
     tip_speed=float, settle_s=float, reaction_s=float, delay_s=float, min_manipulability=float,
-    load_rows=INDEX, port_budget=float, allowance=float,
+    load_rows=INDEX, port_budget=float, allowance=float, skew_s=float,
     # The request.
     state=int, silent_s=float, zero_roll=(3, 3), request=3, target=3, trend=TREND, guide=GUIDE, tracked=bool,
     turn=int, orientation=(3, 3), last_orientation=(3, 3), turn_trend=TREND, turn_tracked=bool, jaw=float,
+    cruise=float,
     # The task at the candidate command: the tip's three rows, then the port's two.
     tip=3, committed_tip=3, tip_axes=(3, 3), rows=(5, VARIABLES), bias=5, factor=(6, 6),
     port_error=2, committed_port_error=2, drift_share=float, stop_s=float, cap_s=float,
@@ -121,6 +123,7 @@ CORE = record(
     measured=VARIABLES, tips=(MAX_ARMS, 3), quaternions=(MAX_ARMS, 4), rolls=MAX_ARMS, openings=MAX_ARMS,
     command=VARIABLES, jaws=MAX_ARMS, rejected=(MAX_ARMS, 3),
     q=VARIABLES, v=VARIABLES, a=VARIABLES, next_q=VARIABLES, next_v=VARIABLES,
+    trail=(TRAIL, VARIABLES), trail_head=int, trail_stride=int, trail_count=int,
     scratch=(8, VARIABLES), small=(6, 6), vector=6,
     brake=BRAKE, next_brake=BRAKE, contact_count=INDEX, near_count=INDEX,
     joints=(JOINT, VARIABLES), arms=(ARM, MAX_ARMS), frames=(FRAME, FRAMES),

@@ -5,14 +5,14 @@ import math
 from keyhole.compiled import Array, Record, inner, small
 from keyhole.geometry.vectors import Vec, along, clip, cross, dot, norm, put, put_row, row, scale, sub, vec
 from keyhole.guard import records
+from keyhole.guard.lag import off_trail
 from keyhole.guard.records import CLUTCH, FAULT, FOLLOWING, HEALTHY, HOLDING, JAWS, ORIENTATIONS, ROLLS, TIPS, wall_at
 from keyhole.guard.targets import FARTHEST_M
-from keyhole.guard.task import dot_over, port_error_in, port_motion, tip_in, tip_motion
+from keyhole.guard.task import port_error_in, port_motion, tip_in, tip_motion
 from keyhole.robots.kinematics import place
 
 SILENCE_S = 0.1
 STALE_S = 0.05
-MAX_LAG_S = 0.1
 MAX_ERROR_M = 0.005
 PAD_DECAY_S = 1.0
 TRIM_GAIN_PER_S = 2.0
@@ -54,10 +54,8 @@ def read_joints(core: Record, a: int) -> None:
         place(core.frames, arm.first_frame, arm.end_frame, q, core.other_poses)
         arm.tracking_error = norm(sub(tip_in(arm, core.other_poses), vec(arm.tip)))
         x, y = port_error_in(core, arm, core.other_poses)
-        # An arm that is only late is on a path that was checked.
-        lag_s = -dot_over(error, core.v, first, end) / (dot_over(core.v, core.v, first, end) + 1e-12)
+        off_trail(core, arm, q, error)
         for j in range(first, end):
-            error[j] += clip(lag_s, 0.0, MAX_LAG_S) * core.v[j]
             if abs(error[j]) > core.joints[j].max_error:
                 latch(core, records.TRACKING, a)
         at_port = port_motion(arm, error)
@@ -132,7 +130,7 @@ def update_trim(core: Record, arm: Record, error: Array) -> None:
     for j in range(arm.first, arm.first + arm.joints):
         joint, wanted = core.joints[j], 0.0
         if arm.state == FOLLOWING and not arm.unresponsive:
-            band = TRIM_DEAD_BAND * joint.max_trim
+            band = TRIM_DEAD_BAND * joint.max_trim + arm.skew_s * abs(core.v[j])
             wanted = clip(error[j], -band, band) - error[j]
             wanted = TRIM_GAIN_PER_S * clip(wanted, -joint.max_trim - joint.trim, joint.max_trim - joint.trim)
         change = TRIM_ACCELERATION_SHARE * joint.acceleration * core.dt
