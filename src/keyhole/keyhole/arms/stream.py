@@ -25,9 +25,9 @@ class Stream:
         self._input, self._output = ruckig.InputParameter(count), ruckig.OutputParameter(count)
         self._input.control_interface = ruckig.ControlInterface.Velocity
         self._input.synchronization = ruckig.Synchronization.No
-        self._acceleration = ACCELERATION_SHARE * robot.per_joint("acceleration")[:count]
-        self._input.max_acceleration = self._acceleration.tolist()
-        self._input.max_jerk = (JERK_SHARE * robot.per_joint("jerk")[:count]).tolist()
+        self._jerk = JERK_SHARE * robot.per_joint("jerk")[:count]
+        self._input.max_acceleration = (ACCELERATION_SHARE * robot.per_joint("acceleration")[:count]).tolist()
+        self._input.max_jerk = self._jerk.tolist()
         self._speed = 0.95 * robot.chain.speed[:count]
         self._last: list[float] | None = None
         self._before: Sequence[float] | None = None
@@ -58,14 +58,13 @@ class Stream:
             q_d = self._last
         self._before = q_d
         if path is None:
-            given.target_velocity = given.target_acceleration = [0.0] * len(q_d)
+            given.target_velocity = [0.0] * len(q_d)
         else:
             error = path[0] - CYCLE_S * path[1] - q_d
             correction = np.minimum(np.maximum(GAIN_PER_S * error, -MAX_CORRECTION), MAX_CORRECTION)
-            given.target_velocity = np.minimum(np.maximum(path[1] + correction, -self._speed), self._speed).tolist()
-            given.target_acceleration = np.minimum(
-                np.maximum(path[2], -0.9 * self._acceleration), 0.9 * self._acceleration
-            ).tolist()
+            # Where the path's speed would level off. Given an acceleration to end at, Ruckig swings out to meet it.
+            level = path[1] + path[2] * np.abs(path[2]) / (2 * self._jerk) + correction
+            given.target_velocity = np.minimum(np.maximum(level, -self._speed), self._speed).tolist()
         self._generator.reset()
         self._generator.update(given, self._output)
         self._last = self._output.new_position
