@@ -1,5 +1,7 @@
 """What stands between the guard and a real arm, without ROS: the follower, the stream, the MTM and the modes."""
 
+import select
+import socket
 import sys
 from types import SimpleNamespace
 
@@ -8,7 +10,7 @@ import pytest
 
 import rig
 from keyhole import Cell, InputError
-from keyhole.arms import franka
+from keyhole.arms import franka, franka_loop
 from keyhole.arms.follower import Follower
 from keyhole.arms.simulated import simulate
 from keyhole.arms.simulated_dvrk import Mtm
@@ -45,7 +47,9 @@ class FakeFranka:
     def read_once(self):
         a, b, c = self.log[-3:]
         rates = {"dq_d": list((c - b) * 1e3), "ddq_d": list((c - 2 * b + a) * 1e6), "control_command_success_rate": 1.0}
-        return SimpleNamespace(q=list(c), q_d=list(c), robot_mode=SimpleNamespace(name=self.mode), **rates)
+        return SimpleNamespace(
+            q=list(c), dq=rates["dq_d"], q_d=list(c), robot_mode=SimpleNamespace(name=self.mode), **rates
+        )
 
     def control_joint_position(self, callback, **_):
         period_s = 0.0
@@ -92,7 +96,7 @@ def test_when_commands_stop_a_franka_brakes_on_the_guarded_path_within_its_limit
     accelerations = np.array([15, 7.5, 10, 12.5, 15, 20, 20])  # the Panda's, whose limits on jerk are 500 times these
     assert (np.abs(np.diff(q, 2, axis=0)) * 1e6 < accelerations).all()
     assert (np.abs(np.diff(q, 3, axis=0)) * 1e9 < 500 * accelerations).all()
-    assert exact.port_errors_m(run.arm, q[200:]).max() < 0.00012
+    assert exact.port_errors_m(run.arm, q[200:]).max() < 0.00003
     assert exact.clearances_m(run.arm, q, run.cell.anatomy["ball"].wall(run.arm)).min() > 0.0041
 
 
@@ -118,10 +122,37 @@ def test_a_franka_gets_its_payload_and_thresholds_and_recovers_only_on_request(p
     assert "not where the arm is" in driver.fault and len(fake.log) == 3
 
 
-def test_a_version_mismatch_says_what_is_needed():
-    complaint = "libfranka: Incompatible library version (server version: {}, library version: {})."
-    assert "robot: panda" in franka.explain_mismatch(complaint.format(5, 10))
-    assert "libfranka 0.15" in franka.explain_mismatch(complaint.format(9, 10))
+def test_the_loop_obeys_only_after_an_enable_and_stops_on_the_path_when_its_node_dies(panda):
+    run, commands = plans(0.4)
+    fake, readings, unsent = FakeFranka(run.cell.start), [], iter(commands)
+    node, link = map(franka_loop.Link, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+    loop, read_once, cycles = franka_loop.Loop(link, panda(fake, None)._arm, 0.002), fake.read_once, []
+
+    def cycle():
+        cycles.append(len(fake.log))
+        if node.end.fileno() >= 0 and len(cycles) % 2:
+            readings.extend(node.receive())
+            message = commands[-1] if len(cycles) < 9 else "enable" if len(cycles) == 9 else next(unsent, None)
+            node.end.close() if message is None else node.send(message)
+        return read_once()
+
+    fake.read_once = cycle
+    with link.end:
+        loop.run()
+    q = np.array(fake.log)
+    assert cycles[9] == 3 and not readings[0].enabled and readings[-1].moving and readings[-1].success_rate == 1
+    assert (q[-1] == q[-2]).all() and q[-1] == pytest.approx(commands[-1].positions(0.002)[-1], abs=2e-5)
+
+
+@pytest.mark.parametrize(("robot", "library", "advice"), [(5, 10, "robot: panda"), (9, 10, "libfranka 0.15")])
+def test_a_version_mismatch_comes_back_from_the_loop_with_what_is_needed(tmp_path, monkeypatch, robot, library, advice):
+    complaint = f"libfranka: Incompatible library version (server version: {robot}, library version: {library})."
+    binding = f"class RealtimeConfig:\n kIgnore = 1\ndef Robot(*_):\n raise RuntimeError({complaint!r})"
+    (tmp_path / "pylibfranka.py").write_text(binding)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    link = franka_loop.start(rig.cell(arm(backend="franka", address="127.0.0.1")).arms["a"], 0.002)
+    with link.end:
+        assert select.select([link.end], [], [], 100)[0] and advice in next(link.receive())
 
 
 @pytest.mark.parametrize("skew", [-0.002, 0.002])

@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-from keyhole.loop.starter import end_with_parent
+from keyhole.realtime import end_with_parent
 
 STOP_S = 2.5
 

@@ -1,6 +1,5 @@
 """What every node shares: parameters, signals, and a wait loop that is fast enough for 1 kHz."""
 
-import contextlib
 import gc
 import os
 import signal
@@ -20,6 +19,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
 
 from keyhole.errors import InputError
+from keyhole.realtime import STOP_SIGNALS, Every, set_priority
 from keyhole_ros import messages
 
 RELIABLE = QoSProfile(depth=10)
@@ -29,28 +29,14 @@ KEPT = QoSProfile(depth=200, durability=DurabilityPolicy.TRANSIENT_LOCAL)  # for
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 ANY = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)  # as a subscription, matches every publisher
 SERVICES_S = 0.05
-DRIVER_PRIORITY, CONTROL_PRIORITY = 60, 40
 LINGER_S, MAX_LINGER_S = 0.5, 10.0
 _EPOCH_NS = time.time_ns() - time.monotonic_ns()
 MAX_BURST = 2000  # messages taken from one topic at a time, so that a flood cannot starve the rest
 
 
-def wall_ns() -> int:
-    """The wall clock, without its steps."""
-    return time.monotonic_ns() + _EPOCH_NS
-
-
-class Every:
-    """True once in each period of whatever clock it is given."""
-
-    def __init__(self, period_s: float) -> None:
-        self._period_s, self._next_s = period_s, -float("inf")
-
-    def __call__(self, now_s: float) -> bool:
-        if now_s < self._next_s - 1e-9:
-            return False
-        self._next_s = max(self._next_s, now_s - self._period_s / 2) + self._period_s
-        return True
+def wall_ns(monotonic_ns: int | None = None) -> int:
+    """The wall clock, without its steps: now, or at that reading of the monotonic one."""
+    return (monotonic_ns or time.monotonic_ns()) + _EPOCH_NS
 
 
 class Process(Node):
@@ -150,24 +136,17 @@ class Process(Node):
         raise NotImplementedError
 
 
-def set_priority(priority: int) -> None:
-    """Above 0 is real time for every thread, where the user may have it. Below 0 is niceness for new ones."""
-    if priority < 0:
-        os.nice(-priority)
-    for thread in Path("/proc/self/task").iterdir() if priority > 0 else ():
-        with contextlib.suppress(PermissionError, ProcessLookupError):
-            os.sched_setscheduler(int(thread.name), os.SCHED_FIFO, os.sched_param(priority))
-
-
 def main(kind: Callable[[], Process], priority: int = 0) -> None:
     def stop(*_: Any) -> None:
         Process.stopping = True
 
-    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    for number in signals:
+    for number in STOP_SIGNALS:
         signal.signal(number, stop)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     set_priority(min(priority, 0))
+    if priority > 0:
+        # Publishing through shared memory waits for a lock of each subscriber's, however low its priority.
+        os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = kind()

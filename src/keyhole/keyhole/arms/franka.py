@@ -62,14 +62,15 @@ class Franka:
         self._follower: Follower | None = None
         self.fault: str | None = None
         self.recovering = False
-        self.success_rates: list[float] = []  # the robot's own figure, for each 100 cycles
+        self.moving = False
+        self.success_rate: float | None = None  # the robot's own figure for the last 100 cycles of this motion
         self._cycles = 0
         self._next: list[float] | None = None
         try:
             # The default refuses an ordinary kernel. The success rate says whether this one is good enough.
             self._robot = library.Robot(arm.spec.address, library.RealtimeConfig.kIgnore)
         except Exception as error:  # the bindings' exceptions share no base
-            raise InputError(f"{arm.name} at {arm.spec.address}: {explain_mismatch(str(error)) or error}") from None
+            raise InputError(f"{arm.spec.address}: {explain_mismatch(str(error)) or error}") from None
 
     def push(self, command: StopPlan) -> None:
         if self.fault is None:
@@ -110,12 +111,14 @@ class Franka:
         except Exception as error:  # a reflex, the emergency stop, or a refused command
             self.fault = " ".join(str(error).removeprefix("libfranka: ").split())[:300]
         self._follower = None if self.fault else self._follower
+        self.moving, self.success_rate = False, None
 
     def _move(self, q: Any) -> None:
         assert self._follower is not None
         if np.abs(self._follower.advance(0)[0] - q).max() > MAX_START_GAP_RAD:
             raise RuntimeError("the first command is not where the arm is")
         self._stream.restart()
+        self.moving, self._cycles = True, 0
         self._prepare(0.0, None)
         if self._arm.spec.robot == "panda":  # libfranka 0.9.2 has only the callback interface
 
@@ -164,8 +167,8 @@ class Franka:
     def _after_answer(self, state: Any) -> None:
         assert self._follower is not None
         self._cycles += 1
-        if self._cycles % 100 == 0:
-            self.success_rates.append(state.control_command_success_rate)
+        if self._cycles > 100:
+            self.success_rate = state.control_command_success_rate
         if self._follower.starved:
             self.stop("the controller fell silent, and the arm braked by itself")
         self._exchange(state)

@@ -5,10 +5,14 @@ from typing import Any
 
 from keyhole.loop.plan import Plan
 
+# These move and record nothing of themselves, and an operation must not end with its display.
+VIEWERS = ("scene", "console", "handheld", "rviz_handles", "catheter_console")
+MIN_LIFE_S = 1.0
+
 
 @dataclass(frozen=True)
 class Node:
-    """An executable of `keyhole_ros`. When any node ends, the graph does."""
+    """An executable of `keyhole_ros`. When any node but a viewer ends, the graph does."""
 
     executable: str
     parameters: dict[str, Any]
@@ -17,6 +21,10 @@ class Node:
     def name(self) -> str:
         """Nodes of which there is one for each arm say which."""
         return f"{self.parameters['arm']}_{self.executable}" if "arm" in self.parameters else self.executable
+
+    def restarts(self, status: int, lived_s: float) -> bool:
+        """Whether to start it again. Not after bad input or an end at once, which would only repeat."""
+        return self.executable in VIEWERS and status != 2 and lived_s > MIN_LIFE_S
 
 
 def nodes(run: Plan, console_host: str = "127.0.0.1", record: bool = True) -> list[Node]:

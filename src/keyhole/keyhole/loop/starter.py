@@ -3,7 +3,6 @@
 The nodes are forked, so they start with the libraries, compiled code and anatomy that are loaded here.
 """
 
-import ctypes
 import importlib.util
 import json
 import multiprocessing
@@ -16,13 +15,12 @@ from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
 
 from keyhole.errors import InputError
+from keyhole.realtime import STOP_SIGNALS, end_with_parent, set_name
 
 if TYPE_CHECKING:
     from keyhole.loop.graph import Node
 
 GRACE_S = 15.0
-_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def require_ros() -> None:
@@ -34,14 +32,10 @@ def require_ros() -> None:
         )
 
 
-def end_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-
-
 def _become(node: "Node", environment: dict[str, str]) -> None:
     os.setsid()  # so that a node gets no Ctrl-C but the one that the starter passes on
     end_with_parent()
-    ctypes.CDLL(None).prctl(_PR_SET_NAME, f"kh_{node.name}".encode())
+    set_name(node.name)
     os.dup2(2, 1)  # standard output is for the command's result
     os.environ.clear()
     os.environ.update(environment)
@@ -56,29 +50,41 @@ def _become(node: "Node", environment: dict[str, str]) -> None:
     importlib.import_module(f"keyhole_ros.nodes.{node.executable}").main()
 
 
+def _start(node: "Node", environment: dict[str, str]) -> BaseProcess:
+    process = multiprocessing.get_context("fork").Process(target=_become, args=(node, environment), name=node.name)
+    # A node inherits blocked signals, and unblocks them when it has handlers of its own.
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        process.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    return process
+
+
 def run_graph(nodes: Sequence["Node"], environment: dict[str, str]) -> list[str]:
-    """Run until a node ends or a signal comes, then stop the rest. Returns what went wrong."""
+    """Run until a node ends for good or a signal comes, then stop the rest. Returns what went wrong."""
     signals: list[int] = []
 
     def note(number: int, _: Any) -> None:
         signals.append(number)
 
     importlib.import_module("keyhole_ros.runtime")
-    handlers = {number: signal.signal(number, note) for number in _SIGNALS}
-    # A node inherits blocked signals, and unblocks them when it has handlers of its own.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    handlers = {number: signal.signal(number, note) for number in STOP_SIGNALS}
     processes: dict[str, BaseProcess] = {}
+    started_s: dict[str, float] = {}
+    ended: list[str] = []
     try:
-        for node in nodes:
-            process = multiprocessing.get_context("fork").Process(
-                target=_become, args=(node, environment), name=node.name
-            )
-            process.start()
-            processes[node.name] = process
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
-        while not signals and all(process.is_alive() for process in processes.values()):
+        while not (signals or ended):
+            for node in nodes:
+                if node.name in processes:
+                    if (status := processes[node.name].exitcode) is None:
+                        continue
+                    if not node.restarts(status, time.monotonic() - started_s[node.name]):
+                        ended.append(node.name)
+                        continue
+                    print(f"keyhole: the {node.name} node ended; starting it again", file=sys.stderr, flush=True)
+                processes[node.name], started_s[node.name] = _start(node, environment), time.monotonic()
             time.sleep(0.05)
-        ended = [name for name, process in processes.items() if not process.is_alive()]
     finally:
         _stop(list(processes.values()))
         for number, handler in handlers.items():

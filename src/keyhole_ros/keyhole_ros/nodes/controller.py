@@ -10,6 +10,7 @@ from keyhole_msgs.msg import Surface
 from keyhole_msgs.srv import SelectFixtures
 from sensor_msgs.msg import JointState
 
+from keyhole import realtime
 from keyhole.cell import Cell
 from keyhole.loop import topics
 from keyhole.loop.controller import Controller, Status
@@ -205,7 +206,7 @@ class ControllerNode(Process):
 
 
 def main() -> None:
-    runtime.main(ControllerNode, priority=runtime.CONTROL_PRIORITY)
+    runtime.main(ControllerNode, priority=realtime.CONTROL_PRIORITY)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from geometry_msgs.msg import PoseStamped, Quaternion, WrenchStamped
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool, Empty, String
 
+from keyhole import realtime
 from keyhole.arms.simulated_dvrk import MOTOR_JOINTS, WARNING_S, Device, Link, Mtm, Psm
 from keyhole.cell import Cell
 from keyhole.geometry.poses import Floats, pose_from_quaternion
@@ -162,7 +163,7 @@ class DvrkSimulatorNode(Process):
 
 
 def main() -> None:
-    runtime.main(DvrkSimulatorNode, priority=runtime.CONTROL_PRIORITY - 1)
+    runtime.main(DvrkSimulatorNode, priority=realtime.CONTROL_PRIORITY - 1)
 
 
 if __name__ == "__main__":

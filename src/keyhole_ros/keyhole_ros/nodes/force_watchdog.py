@@ -4,6 +4,7 @@ import time
 
 from geometry_msgs.msg import WrenchStamped
 
+from keyhole import realtime
 from keyhole.loop import topics
 from keyhole_ros import messages, runtime
 from keyhole_ros.runtime import RELIABLE, Process, wall_ns
@@ -37,7 +38,7 @@ class ForceWatchdogNode(Process):
 
 
 def main() -> None:
-    runtime.main(ForceWatchdogNode, priority=runtime.CONTROL_PRIORITY - 2)
+    runtime.main(ForceWatchdogNode, priority=realtime.CONTROL_PRIORITY - 2)
 
 
 if __name__ == "__main__":

@@ -1,70 +1,73 @@
-"""The driver of one FR3 or Panda. It is a process of its own, because one busy thread beside it loses cycles."""
+"""The driver of one FR3 or Panda: it carries commands to the 1 kHz loop, and its readings back."""
 
+import select
 import time
-from typing import Any
 
 import numpy as np
 
-from keyhole.arms.franka import Franka
+from keyhole import realtime
+from keyhole.arms import franka_loop
+from keyhole.arms.franka_loop import Reading
 from keyhole.cell import Cell
 from keyhole_ros import messages, runtime
 from keyhole_ros.driver import Driver
-from keyhole_ros.runtime import Every, Process, wall_ns
+from keyhole_ros.runtime import Process, wall_ns
 
 LOW_SUCCESS_RATE = 0.9
+POLL_S = 0.004
 
 
 class FrankaNode(Process):
     def __init__(self) -> None:
         super().__init__("franka")
         cell = Cell.load(self.cell_path)
-        arm = cell.arms[self.parameter("arm", "", "The arm's name in the cell.")]
-        self._franka = Franka(arm, cell.period_s, self._exchange)
-        self._driver = Driver(self, arm, self._on_command, self._on_state_command)
-        self._enabled, self._state_due, self._diagnostics_due = False, Every(max(cell.period_s, 0.002)), Every(1.0)
+        self._arm = cell.arms[self.parameter("arm", "", "The arm's name in the cell.")]
+        self._link = franka_loop.start(self._arm, cell.period_s)
+        # A command that the link drops is a missing one, and the arm then runs the last one's stop.
+        self._driver = Driver(self, self._arm, self._link.send, self._link.send)
+        self._diagnostics_due, self._moving = realtime.Every(1.0), False
+        self._rate_sum, self._rate_count, self._worst_rate = 0.0, 0, 1.0
 
-    def _on_command(self, command: Any) -> None:
-        if self._enabled:
-            self._franka.push(command)
-
-    def _on_state_command(self, command: str) -> None:
-        if command == "enable" and (self._franka.fault or not self._enabled):
-            self._franka.recovering = True
-        self._enabled = command == "enable" or (self._enabled and command != "disable")
-
-    def _exchange(self, state: Any) -> None:
-        franka, time_ns = self._franka, wall_ns()
-        self.wait(0)
-        if self._state_due(time_ns * 1e-9):
-            self._driver.publish(time_ns, np.array(state.q), np.array(state.dq))
-        elif self._diagnostics_due(time_ns * 1e-9) and (rates := franka.success_rates[-10:]):
-            rate = sum(rates) / len(rates)
+    def _publish(self, reading: Reading) -> None:
+        time_ns, rate = wall_ns(reading.monotonic_ns), reading.success_rate
+        self._driver.publish(time_ns, np.array(reading.q), np.array(reading.dq))
+        self._driver.report(time_ns, "ENABLED" if reading.enabled else "DISABLED", reading.fault)
+        self._moving = reading.moving
+        if rate is None:
+            return
+        self._rate_sum, self._rate_count = self._rate_sum + rate, self._rate_count + 1
+        self._worst_rate = min(self._worst_rate, rate)
+        if self._diagnostics_due(time_ns * 1e-9):
             level = messages.OK if rate >= LOW_SUCCESS_RATE else messages.WARN
-            self.diagnose(
-                time_ns, [(f"{self._driver.arm.name} driver", level, "", {"command_success_rate": round(rate, 4)})]
-            )
-        else:
-            self._driver.report(
-                time_ns, "ENABLED" if self._enabled and not franka.recovering else "DISABLED", franka.fault
-            )
+            self.diagnose(time_ns, [(f"{self._arm.name} driver", level, "", {"command_success_rate": round(rate, 4)})])
+
+    def _carry(self) -> str | None:
+        """Returns why the loop has ended, if it has."""
+        link = self._link
+        select.select([link.end], [], [], POLL_S)
+        self.wait(0)
+        message = next(link.receive(), None)  # one at a time, so that a backlog holds up no command
+        if isinstance(message, str):
+            return message
+        if message is not None:
+            self._publish(message)
+        return "its 1 kHz loop died" if link.closed else None
 
     def run(self) -> int:
-        try:
-            while not self.done(busy=False):  # a motion ends inside `spin`, and only at rest
-                self._franka.spin()
-        except Exception as error:  # the network, whose exception each binding names differently
-            self._driver.report(wall_ns(), "DISABLED", f"the connection was lost: {error}")
-            time.sleep(0.1)
-            return 1
-        if rates := self._franka.success_rates[1:]:
-            self.get_logger().info(
-                f"command success rate: mean {np.mean(rates):.4f}, worst of any 100 cycles {min(rates):.2f}"
-            )
-        return 0
+        ended = None
+        while not (ended or self.done(busy=self._moving)):
+            ended = self._carry()
+        if ended:
+            self._driver.report(wall_ns(), "DISABLED", ended)
+            time.sleep(0.1)  # for that to leave
+        if self._rate_count:
+            mean, worst = self._rate_sum / self._rate_count, self._worst_rate
+            self.get_logger().info(f"command success rate: mean {mean:.4f}, worst of any 100 cycles {worst:.2f}")
+        return int(bool(ended))
 
 
 def main() -> None:
-    runtime.main(FrankaNode, priority=runtime.DRIVER_PRIORITY)
+    runtime.main(FrankaNode, priority=realtime.DRIVER_PRIORITY)
 
 
 if __name__ == "__main__":

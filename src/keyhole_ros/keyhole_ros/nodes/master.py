@@ -10,6 +10,7 @@ from keyhole_msgs.msg import GuardStatus
 from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import Bool, Empty
 
+from keyhole import realtime
 from keyhole.cell import Cell
 from keyhole.geometry.poses import Floats
 from keyhole.loop import topics
@@ -102,7 +103,7 @@ class MasterNode(Process):
 
 
 def main() -> None:
-    runtime.main(MasterNode, priority=runtime.CONTROL_PRIORITY - 2)
+    runtime.main(MasterNode, priority=realtime.CONTROL_PRIORITY - 2)
 
 
 if __name__ == "__main__":

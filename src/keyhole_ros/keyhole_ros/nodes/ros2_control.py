@@ -7,6 +7,7 @@ from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
+from keyhole import realtime
 from keyhole.arms.trajectory import TrajectoryStream, is_torn
 from keyhole.cell import Cell
 from keyhole.robots.stopping import StopPlan
@@ -65,7 +66,7 @@ class Ros2ControlNode(Process):
 
 
 def main() -> None:
-    runtime.main(Ros2ControlNode, priority=runtime.CONTROL_PRIORITY + 1)
+    runtime.main(Ros2ControlNode, priority=realtime.CONTROL_PRIORITY + 1)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from geometry_msgs.msg import PoseStamped
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 
+from keyhole import realtime
 from keyhole.arms import simulated
 from keyhole.arms.follower import Follower
 from keyhole.cell import Cell
@@ -198,7 +199,7 @@ class SimulatorNode(Process):
             self._run_in_lockstep()
         else:
             # Tissue may need more than a core has, and at real-time priority would then starve the machine.
-            runtime.set_priority(0 if self._tissue else runtime.CONTROL_PRIORITY - 1)
+            realtime.set_priority(0 if self._tissue else realtime.CONTROL_PRIORITY - 1)
             self._run_on_the_wall_clock()
         if self._tissue is not None:
             self._tissue.publish(self._time_ns)

@@ -3,6 +3,7 @@
 import numpy as np
 from sensor_msgs.msg import JointState
 
+from keyhole import realtime
 from keyhole.arms.mujoco_arm import MujocoArm
 from keyhole.cell import Cell
 from keyhole.robots import ros2_control
@@ -52,7 +53,7 @@ class TopicSimulatorNode(Process):
 
 
 def main() -> None:
-    runtime.main(TopicSimulatorNode, priority=runtime.CONTROL_PRIORITY - 1)
+    runtime.main(TopicSimulatorNode, priority=realtime.CONTROL_PRIORITY - 1)
 
 
 if __name__ == "__main__":
