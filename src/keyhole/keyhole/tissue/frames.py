@@ -14,6 +14,8 @@ from keyhole.tissue.touching import FIRST_TOOL
 
 STILL_M_PER_S = 2e-5
 BRISK = 0.05  # of a cell in a frame
+REMEMBERED_S = 0.05  # a cell that chatters under a tool will be as stiff again, in the middle of some frame
+MAX_STIFFENING = 30.0  # in times as many steps as at rest. No strain needs this: that body has blown up
 LOST_M = 50.0  # a piece that has fallen this far stops, before single precision fails it
 
 
@@ -57,7 +59,9 @@ def _gauge(solids: Solids, seconds: float) -> None:
     for body in solids.bodies:
         if body.still_s > SLEEP_S:
             continue
-        body.squared_frequency, body.least_volume, body.inverted = _gauge_cells(solids, body, moved)
+        lately = body.squared_frequency if body.squared_frequency < MAX_STIFFENING**2 * body.at_rest else 0.0
+        now, body.least_volume, body.inverted = _gauge_cells(solids, body, moved)
+        body.squared_frequency = max(now, lately * math.exp(-seconds / REMEMBERED_S))
         body.at_rest, squared = body.at_rest or body.squared_frequency, f32(0.0)
         for n in range(body.first_node, body.end_node):
             velocity = at(momenta, n) * per_mass[n]

@@ -24,8 +24,7 @@ from keyhole.tissue.touching import FIRST_TOOL, FRAME, HOLD, TOOL
 
 MAX_FRAME_S = 1 / 240  # contacts are found at least this often
 NEAR_M = 0.0001
-# In times as many steps as at rest. No strain needs the second: that body has blown up.
-SOUND_STIFFENING, MAX_STIFFENING = 3.0, 30.0
+SOUND_STIFFENING = 3.0  # in times as many steps as at rest: a state that a body can be put back to
 
 
 class Event(NamedTuple):
@@ -146,15 +145,11 @@ class Tissue:
         holding = [instrument.holds for instrument in self.instruments if instrument.held >= 0]
         holds = np.concatenate(holding, dtype=HOLD) if len(holding) > 1 else holding[0] if holding else self._holds
         highest = frames.prepare(self.solids, self._skins, self._contacts, self._frame, self._tools, holds)
-        if not highest < MAX_STIFFENING**2 * self._at_rest:
+        if not highest < frames.MAX_STIFFENING**2 * self._at_rest:
             name = self.names[int(self.solids.bodies["squared_frequency"].argmax())]
             self._note("diverged", f"{name} blew up, and was put back; each instrument passes through it until clear")
-            self.solids.moved[:], self.solids.momenta[:], self._tools["ghost"], self.diverged = (
-                self._sound,
-                0,
-                True,
-                True,
-            )
+            self.solids.moved[:], self.solids.momenta[:] = self._sound, 0
+            self._tools["ghost"] = self.diverged = True
             for instrument in self.instruments:
                 instrument.release()
             frames.prepare(self.solids, self._skins, self._contacts, self._frame, self._tools, self._holds)
