@@ -9,6 +9,7 @@ import trimesh
 import rig
 from keyhole import Cell, Guard, InputError, folders
 from keyhole.cli.main import main
+from keyhole.fixtures.soft_organ import SoftOrgan
 from keyhole.geometry import organs
 from keyhole.geometry.poses import pose
 from keyhole.geometry.refining import refined, volume_m3
@@ -112,6 +113,7 @@ def test_a_surface_that_crosses_itself_is_meshed_as_its_union(tmp_path):
     [
         (Mesh(box((0.02,) * 3).vertices, box((0.02,) * 3).faces[:6]), {}, "closed surface"),
         (box((0.2,) * 3), {"cell_size": 0.0002}, "cell_size"),
+        (box((0.2,) * 3), {"cell_size": 0.0016}, "1,953,12. cells or more"),
         (box((0.02,) * 3), {"fixed": [{"min": [1, 1, 1], "max": [2, 2, 2]}]}, "fixed: no box holds any of it"),
         (box((0.02,) * 3), {"margin": 0.003, "protect_from": ["lef"]}, "unknown arm"),
     ],
@@ -123,7 +125,7 @@ def test_a_body_that_cannot_be_made_is_refused_by_name(tmp_path, mesh, body, cau
 
 @pytest.mark.parametrize("name", ["gallbladder_mm.stl", "liver_messy_mm.stl", "gallbladder_tets_mm.vtk"])
 def test_a_real_organ_keeps_its_volume(data, name):
-    body = Body.load(TissueSpec(file=data / "anatomy" / name, units="mm"))
+    body = Body.of(SoftOrgan.load(TissueSpec(file=data / "anatomy" / name, units="mm")))
     assert body.volume_m3 == pytest.approx(volume_m3(body.skin), rel=0.02)
 
 

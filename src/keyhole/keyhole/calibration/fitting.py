@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 from scipy.optimize import approx_fprime, least_squares
-from scipy.spatial.transform import Rotation
 
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats, pose, turned
@@ -98,9 +97,3 @@ def aligning(source: Floats, target: Floats) -> Floats:
     placed[:3, :3] = u @ np.diag([1, 1, np.linalg.det(u @ vt)]) @ vt
     placed[:3, 3] = target.mean(axis=0) - placed[:3, :3] @ source.mean(axis=0)
     return placed
-
-
-def as_entry(placed: Floats) -> dict[str, list[float]]:
-    """A pose as a cell file writes it."""
-    rpy = Rotation.from_matrix(placed[:3, :3]).as_euler("xyz", suppress_warnings=True)
-    return {"xyz": (placed[:3, 3].round(6) + 0).tolist(), "rpy": (rpy.round(7) + 0).tolist()}

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from keyhole.calibration.fitting import Fit, Samples, aligning, as_entry, fit, nudged
+from keyhole.calibration.fitting import Fit, Samples, aligning, fit, nudged
 from keyhole.cell import Cell
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats, moved, pose, turned
 from keyhole.robots.arm import Arm
+from keyhole.spec.editing import pose_entry, rounded_m
 
 Changes = dict[tuple[str, ...], Any]
 TIP_PROBE_M = 0.05  # a pose must be right this far around the samples too, where the work is
@@ -35,7 +36,7 @@ def tool(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fit,
 
     guess = np.concatenate([_tips(arm, samples).mean(axis=0), np.zeros(1 if own else 3)])
     found = fit(samples, errors, [guess], lambda x: tip(x)[None], "tilt the instrument further, in two directions")
-    *offset, length = (tip(found.x).round(6) + 0).tolist()
+    *offset, length = rounded_m(tip(found.x))
     values = {"jaw_length": length} if own else {"length": length, "offset": offset}
     # A tool that was given by name is written out, so that its other values stay.
     whole = arm.spec.tool.model_dump(mode="json", exclude_unset=True) if arm.spec.tool else {}
@@ -56,7 +57,7 @@ def port(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fit,
         lambda x: x[None],
         "tilt the shaft further",
     )
-    return found, {("arms", arm.name, "port", "xyz"): (found.x.round(6) + 0).tolist()}
+    return found, {("arms", arm.name, "port", "xyz"): rounded_m(found.x)}
 
 
 def _register(samples: Samples, source: Floats, target: Floats, places: Floats) -> tuple[Fit, Floats]:
@@ -78,9 +79,9 @@ def base(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fit,
     found, placed = _register(
         samples, in_base, samples.require_points("each touched point, in world"), _around(in_base.mean(axis=0))
     )
-    changes: Changes = {("arms", arm.name, "base"): as_entry(placed)}
+    changes: Changes = {("arms", arm.name, "base"): pose_entry(placed)}
     if arm.robot.sheet.remote_centre and arm.spec.port:
-        changes["arms", arm.name, "port", "xyz"] = as_entry(placed)["xyz"]
+        changes["arms", arm.name, "port", "xyz"] = pose_entry(placed)["xyz"]
     return found, changes
 
 
@@ -92,17 +93,20 @@ def anatomy(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[F
     extremes = surface.vertices[np.concatenate([surface.vertices.argmin(axis=0), surface.vertices.argmax(axis=0)])]
     if samples.points is not None:
         found, placed = _register(samples, samples.points, tips, extremes)
-        return found, {("anatomy", name, "pose"): as_entry(placed)}
-    centre = tips.mean(axis=0)
+        return found, {("anatomy", name, "pose"): pose_entry(placed)}
+    import igl
+
+    centre, tree, mesh = tips.mean(axis=0), igl.AABB(), (np.ascontiguousarray(surface.vertices), surface.faces)
+    tree.init(*mesh)
 
     def errors(x: Floats) -> Floats:
         points = moved(np.linalg.inv(nudged(structure.pose, x, centre)), tips)
-        return np.array([surface.tree.nearest(point, point)[0] for point in points])
+        return np.sqrt(tree.squared_distance(*mesh, points)[0])
 
     guesses = [np.zeros(6), *np.random.default_rng(0).normal(0, [0.004] * 3 + [0.05] * 3, (4, 6))]
     advice = "touch more points, on sides that face different ways, or give landmarks as x, y, z"
     found = fit(samples, errors, guesses, lambda x: moved(nudged(structure.pose, x, centre), extremes), advice)
-    return found, {("anatomy", name, "pose"): as_entry(nudged(structure.pose, found.x, centre))}
+    return found, {("anatomy", name, "pose"): pose_entry(nudged(structure.pose, found.x, centre))}
 
 
 def camera(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fit, Changes]:
@@ -111,7 +115,7 @@ def camera(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fi
     seen, carrier = samples.require_points("what the camera saw, in its optical frame"), cell.spec.cameras.get(name)
     if carrier is None or carrier.arm is None:
         found, placed = _register(samples, seen, _tips(arm, samples), _around(seen.mean(axis=0)))
-        return found, {("cameras", name, "pose"): as_entry(placed)}
+        return found, {("cameras", name, "pose"): pose_entry(placed)}
     if carrier.arm != arm.name:
         raise InputError(f"the camera {name} rides on {carrier.arm}, which must take the samples")
     flanges = arm.robot.flange_pose(samples.q)
@@ -127,4 +131,4 @@ def camera(cell: Cell, arm: Arm, samples: Samples, name: str | None) -> tuple[Fi
     ]
     advice = "turn the flange about two axes, and see the point in different parts of the image"
     found = fit(samples, errors, guesses, lambda x: moved(in_flange(x), _around(seen.mean(axis=0))), advice)
-    return found, {("cameras", name, "pose"): as_entry(in_flange(found.x))}
+    return found, {("cameras", name, "pose"): pose_entry(in_flange(found.x))}

@@ -15,6 +15,7 @@ from keyhole.capture.lens import Depth, Mask
 from keyhole.capture.regions import MIN_COVERAGE, MIN_PIXELS, Region, regions
 from keyhole.errors import InputError
 from keyhole.geometry.mesh_files import LARGEST_M, SMALLEST_M
+from keyhole.geometry.refining import volume_m3
 from keyhole.geometry.shapes import Mesh
 
 NODES, MAX_NODES = 6000, 30_000  # on an organ's front: usually, and where that many do not fit it
@@ -40,7 +41,7 @@ class Organ:
 
     @property
     def volume_m3(self) -> float:
-        return float(np.linalg.det((self.mesh.vertices - self.mesh.vertices[0])[self.mesh.faces]).sum() / 6)
+        return volume_m3(self.mesh)
 
 
 def reconstruct(composite: Composite, masks: Mapping[str, Mask], progress: Progress = lambda _: None) -> list[Organ]:
@@ -126,7 +127,9 @@ class _Builder:
         mesh = Mesh(points.reshape(-1, 3).astype(np.float32).astype(np.float64), closure.closed_faces(sheet))
         drawn_m = lens.render([Mesh(mesh.vertices, sheet.faces)]).depth_m
         both, error_m = self._measured & (drawn_m > 0), np.zeros(lens.shape, np.float32)
-        slope = np.hypot(*np.gradient(nearest(drawn_m, drawn_m > 0)[0]))[both] * lens.focal_px / drawn_m[both]
+        around = tuple(slice(max(0, w.start - 2 * BORDER_PX), w.stop) for w in self._window)  # without its padding
+        slope = np.hypot(*np.gradient(nearest(drawn_m[around], drawn_m[around] > 0)[0]))[both[around]]
+        slope *= lens.focal_px / drawn_m[both]
         error_m[both] = (drawn_m - self._composite.depth_m)[both] / np.hypot(1, slope)
         return _Closed(sheet, cap, mesh, drawn_m, error_m)
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from keyhole.capture import folders, realsense, ros_bags
+from keyhole.capture import folders
 from keyhole.capture.frames import Recording
 from keyhole.errors import InputError, require_file
 
@@ -17,6 +17,8 @@ def open_recording(path: Path, camera: str | None = None) -> Recording:
     folder = path.parent if path.name.lower() == folders.CAMERA else path
     if folders.parts_of(folder):
         return folders.Folder(folder)
+    from keyhole.capture import realsense, ros_bags
+
     files = ros_bags.files_of(path)
     if not files or (files[0].is_file() and files[0].suffix.lower() not in ros_bags.SUFFIXES):
         raise InputError(
@@ -27,7 +29,7 @@ def open_recording(path: Path, camera: str | None = None) -> Recording:
         require_file(files[0], MAX_BYTES)
     # The SDK's recordings are ROS bags too, with topics of its own.
     if SDK_TOPIC not in (topics := ros_bags.topics_in(path)):
-        return ros_bags.RosBag(path, camera)
+        return ros_bags.RosBag(path, topics, camera)
     if len(files) > 1:
         raise InputError(f"{path}: holds {len(files)} recordings; name one")
     colours, depths = (

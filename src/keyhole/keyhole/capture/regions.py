@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
-from scipy import ndimage
 
 from keyhole.capture import front
 from keyhole.capture.composite import Composite
@@ -75,7 +75,8 @@ def _completed(composite: Composite, mask: Mask, others: Mask) -> Mask:
         reach_px = BRIDGE_M * composite.lens.focal_px / np.median(depth_m[known])
         closed = inward_px(inward_px(~mask) <= reach_px) > reach_px
         mask = mask | (closed & grown(composite.masked, 2) & ~others)
-    labels, areas = parts(ndimage.binary_fill_holes(mask) & ~mask)
+    outside = cv2.connectedComponents(np.pad(~mask, 1, constant_values=True).view(np.uint8), connectivity=4)[1]
+    labels, areas = parts(~mask & (outside != outside[0, 0])[1:-1, 1:-1])
     if len(areas) == 1:
         return mask
     height_m = np.where(depth_m > 0, nearest(depth_m, known)[0] - depth_m, np.nan)

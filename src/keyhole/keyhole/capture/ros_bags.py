@@ -3,7 +3,7 @@
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ SUFFIXES = (".bag", ".db3", ".mcap")
 TRUNCATED_M = 0.00045
 _TRANSPORT = re.compile(r"/compressed(Depth)?$")
 _DEPTH_HEADER_BYTES = 12
+_types = cache(get_typestore)
 
 
 def files_of(path: Path) -> list[Path]:
@@ -36,7 +37,7 @@ def files_of(path: Path) -> list[Path]:
 @contextmanager
 def _opened(path: Path) -> Iterator[AnyReader]:
     try:
-        with AnyReader(files_of(path), default_typestore=get_typestore(Stores.ROS2_JAZZY)) as reader:
+        with AnyReader(files_of(path), default_typestore=_types(Stores.ROS2_JAZZY)) as reader:
             yield reader
     except InputError:
         raise
@@ -66,8 +67,8 @@ def stamp_ns(message: Any) -> int:
 class RosBag(Recording):
     """`camera` is part of the topics' names, and chooses among several cameras."""
 
-    def __init__(self, path: Path, camera: str | None = None) -> None:
-        self.path, self._topics = path, topics_in(path)
+    def __init__(self, path: Path, topics: dict[str, tuple[str, int]], camera: str | None = None) -> None:
+        self.path, self._topics = path, topics
         images = [name for name, (kind, _) in self._topics.items() if kind.endswith("Image")]
         cameras = {name: _TRANSPORT.sub("", name).rsplit("/", 2)[0] for name in images}
         named = [name for name in images if camera in cameras[name].split("/")[-1:]]

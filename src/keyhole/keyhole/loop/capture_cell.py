@@ -1,25 +1,22 @@
 """Cells for reconstructed organs: one to rehearse in, and one that guards a lab's own arms against them."""
 
+import bisect
 import math
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import meshio
 import numpy as np
-from scipy.optimize import brentq
-from scipy.spatial.transform import Rotation
 
 from keyhole.capture.lens import Lens
 from keyhole.capture.organs import Organ
 from keyhole.cell import Cell
 from keyhole.errors import InputError
-from keyhole.fixtures.soft_organ import SoftOrgan
 from keyhole.geometry.poses import Floats, moved, pose
 from keyhole.spec.cell_file import VERSION
-from keyhole.spec.tissue import TissueSpec
-from keyhole.tissue.body import Body
+from keyhole.spec.editing import pose_entry, rounded_m
+from keyhole.tissue.meshing import mesh_body
 
 ARM, SCRIPT = "left", "touch.csv"
 REACH_M = 0.5  # from the arm's base to its port
@@ -34,15 +31,6 @@ TILES, TILE_M, FLAT_M, GRIP_M = 4, 0.015, 0.005, 0.0005
 MARGIN_M = 0.004
 
 Raw = dict[str, Any]
-
-
-def _rounded(values: Any) -> list[float]:
-    return (np.round(np.asarray(values, float), 6) + 0.0).tolist()
-
-
-def _entry(placed: Floats) -> Raw:
-    rpy = Rotation.from_matrix(placed[:3, :3]).as_euler("xyz", suppress_warnings=True)
-    return {"xyz": _rounded(placed[:3, 3]), "rpy": (rpy.round(9) + 0.0).tolist()}
 
 
 def _bounds(organs: Sequence[Organ], camera_pose: Floats) -> Floats:
@@ -65,8 +53,8 @@ def _fixed(organ: Organ, camera_pose: Floats) -> list[Raw]:
     tiles = ((points[:, :2] - low[:2]) / span * count).astype(int) @ [TILES, 1]
     return [
         {
-            "min": _rounded([*own[:, :2].min(axis=0) - 2 * GRIP_M, own[:, 2].min() - TILE_M]),
-            "max": _rounded([*own[:, :2].max(axis=0) + 2 * GRIP_M, np.percentile(own[:, 2], 50) + GRIP_M]),
+            "min": rounded_m([*own[:, :2].min(axis=0) - 2 * GRIP_M, own[:, 2].min() - TILE_M]),
+            "max": rounded_m([*own[:, :2].max(axis=0) + 2 * GRIP_M, np.percentile(own[:, 2], 50) + GRIP_M]),
         }
         for own in (points[tiles == tile] for tile in np.unique(tiles))
     ]
@@ -77,7 +65,7 @@ def _with_camera(rig: Cell | None, name: str, lens: Lens, camera_pose: Floats, s
     own = raw.setdefault("cameras", {}).setdefault(name, {})
     own |= {key: round(value, 4) for key, value in vars(lens.pinhole).items()} | {"simulated": simulated}
     if not own.get("arm"):
-        own["pose"] = _entry(camera_pose)
+        own["pose"] = pose_entry(camera_pose)
     return {key: value for key, value in raw.items() if value != {}}
 
 
@@ -106,20 +94,20 @@ def rehearsal(organs: Sequence[Organ], lens: Lens, camera: str, camera_pose: Flo
             arm.pop(key, None)
     if not raw.get("arms"):
         port = _port(organs, camera_pose)
-        table = raw.setdefault("table", {"height": _rounded([low[2]])[0], "margin": 0}).get("height", 0.0)
+        table = raw.setdefault("table", {"height": rounded_m([low[2]])[0], "margin": 0}).get("height", 0.0)
         arm = {
             "robot": "fr3",
             "backend": "mujoco",
-            "base": {"xyz": _rounded([port[0] - REACH_M, port[1], max(table, port[2] - PORT_ABOVE_BASE_M)])},
+            "base": {"xyz": rounded_m([port[0] - REACH_M, port[1], max(table, port[2] - PORT_ABOVE_BASE_M)])},
             "tool": TOOL,
-            "port": {"xyz": _rounded(port)},
-            "start": {"tip": _rounded([port[0] - PORT_ASIDE_M / 2, port[1], high[2] + 2 * HOVER_M])},
+            "port": {"xyz": rounded_m(port)},
+            "start": {"tip": rounded_m([port[0] - PORT_ASIDE_M / 2, port[1], high[2] + 2 * HOVER_M])},
         }
         raw |= {"script": SCRIPT, "arms": {ARM: arm}}
     for organ in organs:
         raw.setdefault("tissue", {})[organ.name] = {
             "file": f"{organ.name}.ply",
-            "pose": _entry(camera_pose),
+            "pose": pose_entry(camera_pose),
             "colour": (np.median(organ.colours, axis=0) / 255).round(2).tolist(),
             "fixed": _fixed(organ, camera_pose),
         }
@@ -128,8 +116,7 @@ def rehearsal(organs: Sequence[Organ], lens: Lens, camera: str, camera_pose: Flo
 
 def simulation_mesh(organ: Organ, camera_pose: Floats) -> bytes:
     """The tetrahedra of the lattice that the cell will simulate it on, as a VTK file in the organ's own frame."""
-    spec = TissueSpec(file=Path(f"{organ.name}.ply"))
-    lattice = Body.of(SoftOrgan(spec, organ.mesh.placed(camera_pose), camera_pose[:3, :3].T, ())).lattice
+    lattice = mesh_body(organ.mesh.placed(camera_pose), camera_pose[:3, :3].T, None)[0]
     tetrahedra = lattice.tetrahedra()
     filled = np.repeat(lattice.filled.mean(axis=1), tetrahedra.shape[1])
     nodes = moved(np.linalg.inv(camera_pose), lattice.nodes)
@@ -143,7 +130,7 @@ def guarded(organs: Sequence[Organ], lens: Lens, camera: str, camera_pose: Float
     """The rig as it is, with the organs as walls."""
     raw = _with_camera(rig, camera, lens, camera_pose, simulated=False)
     for organ in organs:
-        entry = {"file": f"{organ.name}.ply", "pose": _entry(camera_pose), "margin": MARGIN_M}
+        entry = {"file": f"{organ.name}.ply", "pose": pose_entry(camera_pose), "margin": MARGIN_M}
         raw.setdefault("anatomy", {})[organ.name] = entry
     return raw
 
@@ -153,9 +140,14 @@ def touching_script(organs: Sequence[Organ], camera_pose: Floats, arm: Raw) -> s
     port, tips, speeds = np.array(arm["port"]["xyz"]), [np.array(arm["start"]["tip"])], list[float]()
     level_m, meshes = _bounds(organs, camera_pose)[1, 2] + HOVER_M, [organ.mesh.placed(camera_pose) for organ in organs]
 
-    def gap_m(depth_m: float, along: Floats) -> float:
-        """Of the whole shaft, whose round end stands a radius beyond its tip."""
-        return min(mesh.tree.nearest(port, port + along * depth_m)[0] for mesh in meshes) - TOOL_RADIUS_M
+    def first_touch_m(along: Floats) -> float:
+        """How deep the tip is when any of the shaft touches. Its round end stands a radius beyond the tip."""
+
+        def touches(depth_m: float) -> bool:
+            return any(mesh.tree.nearest(port, port + along * depth_m)[0] < TOOL_RADIUS_M for mesh in meshes)
+
+        depths_m = np.arange(0, MAX_DEPTH_M, 1e-5)
+        return float(depths_m[bisect.bisect_left(depths_m, True, key=touches)])
 
     for organ, mesh in zip(organs, meshes, strict=True):
         front, back = np.split(mesh.vertices - port, 2)
@@ -164,7 +156,7 @@ def touching_script(organs: Sequence[Organ], camera_pose: Floats, arm: Raw) -> s
         if len(reachable := np.flatnonzero(seen & upright & (away_m < MAX_DEPTH_M))):
             aim = reachable[np.linalg.norm(front[reachable] - front[seen].mean(axis=0), axis=1).argmin()]
             along, press_m = front[aim] / away_m[aim], min(PRESS_M, PRESS_SHARE * math.dist(front[aim], back[aim]))
-            pressed_m = brentq(gap_m, 0, away_m[aim], (along,), xtol=1e-6) + press_m
+            pressed_m = first_touch_m(along) + press_m
             above_m = (level_m - port[2]) / along[2]  # on the shaft's own line, which sweeps nothing
             tips += [
                 port + along * depth_m for depth_m in (above_m, pressed_m - CREEP_M, pressed_m, pressed_m, above_m)

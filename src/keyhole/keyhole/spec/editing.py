@@ -1,4 +1,4 @@
-"""Changing values in a user's cell file, and keeping its comments and order."""
+"""Values as a cell file writes them, and changing them in a user's file, whose comments and order stay."""
 
 import io
 import shutil
@@ -7,11 +7,24 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
+from scipy.spatial.transform import Rotation
 
 from keyhole.errors import InputError, read_text
 from keyhole.spec.reading import MAX_BYTES
+
+
+def rounded_m(values: Any) -> list[float]:
+    """Lengths as a cell file writes them."""
+    return (np.round(np.asarray(values, float), 6) + 0.0).tolist()
+
+
+def pose_entry(placed: Any) -> dict[str, list[float]]:
+    """A 4 × 4 pose as a cell file writes it."""
+    rpy = Rotation.from_matrix(placed[:3, :3]).as_euler("xyz", suppress_warnings=True)
+    return {"xyz": rounded_m(placed[:3, 3]), "rpy": (rpy.round(7) + 0.0).tolist()}
 
 
 def _key(mapping: Any, key: str) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from keyhole.errors import InputError
 from keyhole.fixtures.soft_organ import SoftOrgan
 from keyhole.geometry.poses import Floats
-from keyhole.geometry.refining import Indices
+from keyhole.geometry.refining import Indices, refined
 from keyhole.geometry.shapes import Mesh
 from keyhole.spec.tissue import TissueSpec
 from keyhole.tissue import mechanics as m
@@ -33,14 +33,10 @@ class Body:
     unseen: Floats  # (nodes, 3): the force of supports that the cell does not show, by mass [m/s²]
 
     @classmethod
-    def load(cls, spec: TissueSpec) -> "Body":
-        return cls.of(SoftOrgan.load(spec))
-
-    @classmethod
     def of(cls, organ: SoftOrgan) -> "Body":
         """Free of stress."""
         lattice, skin = mesh_body(organ.surface, organ.axes, organ.spec.cell_size)
-        count = len(lattice.cells)
+        skin, count = refined(skin, 1.5 * float(lattice.sizes_m.max())), len(lattice.cells)  # to follow each cell
         homes = lattice.homes(skin.vertices, np.arange(count))
         body = cls(
             organ.spec, lattice, skin, homes, np.zeros((count, 3, 3)), np.zeros((count, 4, 3)), 0 * lattice.nodes

@@ -1,11 +1,11 @@
-"""From an organ's surface to its lattice, and to a skin that is fine enough to follow it."""
+"""From an organ's surface to its lattice, and to a skin that is wound outwards."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats
-from keyhole.geometry.refining import area_vectors, refined, volume_m3
+from keyhole.geometry.refining import area_vectors, volume_m3
 from keyhole.geometry.shapes import Mesh
 from keyhole.geometry.solid import inside_votes, is_wound_alike
 from keyhole.tissue.lattice import CORNERS, SPLIT, Lattice
@@ -31,20 +31,27 @@ def mesh_body(surface: Mesh, axes: Floats, cell_m: float | None) -> tuple[Lattic
     if counts.prod(dtype=float) > MAX_BOX_CELLS:
         raise InputError(f"cell_size: {cell_m:g} m gives over {MAX_BOX_CELLS:,} cells around it; make it larger")
     sizes = np.maximum(extent / counts, THINNEST * cell_m)
+    if (
+        counts.prod() > MAX_CELLS and is_wound_alike(surface) and not surface.open_edges
+    ):  # before any room is made for them
+        _limit(cell_m, int(abs(volume_m3(surface)) / sizes.prod()))
     edges, origin = axes * sizes[:, None], (spans.min(axis=0) + (extent - counts * sizes) / 2) @ axes
     in_samples = Mesh(SPLIT * (surface.vertices - origin) @ np.linalg.inv(edges) - 0.5, surface.faces)
     inside = _inside(in_samples, SPLIT * counts)
     filled = inside.reshape(np.column_stack([counts, [SPLIT] * 3]).ravel()).transpose(0, 2, 4, 1, 3, 5)
     places = np.argwhere(filled.any(axis=(3, 4, 5)))
-    if len(places) > MAX_CELLS:
-        raise InputError(f"cell_size: {cell_m:g} m gives {len(places):,} cells, over the limit of {MAX_CELLS:,}")
+    _limit(cell_m, len(places))
     corners = np.moveaxis(places[:, None] + (CORNERS > 0), -1, 0)
     numbers, cells = np.unique(np.ravel_multi_index(tuple(corners), counts + 1), return_inverse=True)
     nodes = origin + np.column_stack(np.unravel_index(numbers, counts + 1)) @ edges
     volume = float(inside.sum() * sizes.prod() / SPLIT**3)
     lattice = Lattice(edges, nodes, cells.reshape(-1, 8), filled[tuple(places.T)].reshape(len(places), -1), volume)
-    skin = Mesh(surface.vertices, _outwards(in_samples, inside))
-    return lattice.without_slivers()[0], refined(skin, 1.5 * float(sizes.max()))
+    return lattice.without_slivers()[0], Mesh(surface.vertices, _outwards(in_samples, inside))
+
+
+def _limit(cell_m: float, cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(f"cell_size: {cell_m:g} m gives {cells:,} cells or more, over the limit of {MAX_CELLS:,}")
 
 
 def _tightest(vertices: Floats, axes: Floats) -> Floats:
