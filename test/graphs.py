@@ -1,5 +1,6 @@
 """Real graphs in processes of their own, and a client that talks to them as a user's node would."""
 
+import contextlib
 import json
 import os
 import signal
@@ -143,7 +144,11 @@ class Graph(Client):
 
     def nodes(self):
         self.children = psutil.Process(self.process.pid).children(recursive=True)
-        return {child.name().removeprefix("kh_"): child for child in self.children}
+        named = {}
+        for child in self.children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                named[child.name().removeprefix("kh_")] = child
+        return named
 
     def soak(self):
         """Wait for a long script without listening."""

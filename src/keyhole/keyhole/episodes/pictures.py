@@ -92,7 +92,9 @@ def timing_chart(episode: Episode, period_s: float) -> str:
             axes.stairs(counts, edges, color=colour, fill=True, alpha=0.75, label=label)
     axes.axvline(period_s * 1e6, color=LIMIT, linestyle="--", linewidth=1, label="control period")
     axes.set(xscale="log", yscale="log")
-    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()  # these, and labels with exponents, would take as long as the rest of the report
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter("{x:,.0f}")
     return finish(figure, axes)
 
 
