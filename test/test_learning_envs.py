@@ -35,6 +35,16 @@ def test_the_reward_and_the_success_rule_are_the_sources():
     assert info["is_success"] and near[-16:] == [False] + [True] * 15
 
 
+def test_the_shaped_reward_pays_for_arriving_and_bounds_the_penalties():
+    env = Env("catheter", start="near", shaped=True)
+    state, over = env.reset(seed=0)[0]["state"], False
+    while not over:
+        before, (observation, reward, over, _, _) = state, env.step(env.attempt.expert())
+        state = observation["state"]
+        gained = 400 * np.clip(before[7] - state[7], -0.0025, 0.0025) / 30 + 2 * over
+        assert reward == pytest.approx(max(env.attempt.reward + 2 * over, gained - 0.004), abs=1e-6)
+
+
 @pytest.mark.parametrize("mode", list(AutoresetMode)[:2])
 def test_the_vector_environment_agrees_with_gymnasiums_own(mode):
     options = {"max_steps": 5, "chunk": 2, "guidance": True}

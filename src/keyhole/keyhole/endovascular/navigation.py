@@ -50,7 +50,7 @@ class Navigation:
             access, ahead = moved(twin.world_from_patient, self.route.points[[0, min(8, len(self.route.points) - 1)]])
             self.carrier = Carrier(access, ahead - access, 1 / RATE_HZ)
         self.steps = self._held = 0
-        self.insertion_m = self.reward = self.max_penetration_m = self.max_wall_force_n = 0.0
+        self.insertion_m = self.reward = self.penalty = self.max_penetration_m = self.max_wall_force_n = 0.0
         self.action, self.arrived = np.zeros(4), False
         self._bearings = np.zeros(bearings.FIRST_CUE + len(CUE_NAMES))
         self._observe()
@@ -102,7 +102,8 @@ class Navigation:
         self._observe()
         progress_m = min(max(before_m - self.remaining_m, -0.0025), 0.0025)
         stray = max(self.lateral_m / self._radius_m - 0.5, 0.0)
-        self.reward = (400 * progress_m - 0.1 * stray - 400 * self._outside_m) / RATE_HZ
+        self.penalty = (0.1 * stray + 400 * self._outside_m) / RATE_HZ
+        self.reward = 400 * progress_m / RATE_HZ - self.penalty
         self._held = self._held + 1 if self.distance_m <= self.spec.arrival else 0
         self.arrived |= self._held >= HOLD_STEPS
 

@@ -42,6 +42,10 @@ class AppendixAttempt:
         self._progress = self._assess()
 
     @property
+    def shaped_reward(self) -> float:
+        return self.reward
+
+    @property
     def _positions(self) -> list[Floats]:
         return [self._measured[arm.index][-1] for arm in self._hands.arms]
 

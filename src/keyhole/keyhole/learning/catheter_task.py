@@ -16,6 +16,9 @@ from keyhole.spec.catheter import CarmSpec, CatheterSpec
 from keyhole.spec.cell_file import CellSpec
 from keyhole.spec.reading import check
 
+# In a wide or uneven vessel, i4h's penalties outweigh all progress, and standing still has the best return.
+MAX_PENALTY, ARRIVAL_BONUS = 0.004, 2.0
+
 
 def anatomy_of(twin: Twin) -> str:
     """Its name, and a mark of its vessels, as two patients' twins may have one name."""
@@ -34,6 +37,10 @@ class CatheterAttempt:
         self.steps, self.reward = episode.steps, episode.reward
         self._lateral_m = max(self._lateral_m, episode.lateral_m)
         self.success = self.ended = episode.arrived
+
+    @property
+    def shaped_reward(self) -> float:
+        return self.reward + max(self.episode.penalty - MAX_PENALTY, 0.0) + ARRIVAL_BONUS * self.success
 
     def observe(self, image: bool) -> Observation:
         episode = self.episode

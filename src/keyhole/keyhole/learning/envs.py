@@ -32,6 +32,7 @@ class _Shared:
         render_mode: str | None,
         chunk: int | None = None,
         guidance: bool = False,
+        shaped: bool = False,
         twins: Sequence[str | Path] = (),
         cell: str | Path | None = None,
         pixels: int = 0,
@@ -54,7 +55,7 @@ class _Shared:
         }
         parts |= {contract.camera: spaces.Box(0, 255, (pixels, pixels, 3), np.uint8)} if pixels else {}
         self.observations: spaces.Space[Any] = spaces.Dict(parts)
-        self._keys = list(parts)
+        self._keys, self._shaped = list(parts), shaped
         limits = np.tile(np.array(contract.limits, np.float32), (self.chunk, 1) if self.chunk > 1 else 1)
         self.actions = spaces.Box(-limits, limits)
 
@@ -81,7 +82,7 @@ class _Shared:
         for action in chunk:
             if not self.over(attempt):
                 attempt.step(action)
-                reward += attempt.reward
+                reward += attempt.shaped_reward if self._shaped else attempt.reward
         return reward
 
     def info(self, attempt: Attempt) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO, from a cloned policy, on the task's own reward."""
+"""Stable-Baselines3's PPO, from a cloned policy, on the task's shaped reward."""
 
 import hashlib
 import math
@@ -33,9 +33,8 @@ class _Adapter(VecEnv):
 
     def __init__(self, setting: Setting, about: Description, count: int, seed: int) -> None:
         self._about, self._contract, self.first_seed = about, setting.contract, seed
-        self._envs = Envs(
-            num_envs=count, autoreset_mode=AutoresetMode.SAME_STEP, guidance=True, chunk=about.chunk, **asdict(setting)
-        )
+        options = asdict(setting) | {"guidance": True, "shaped": True, "chunk": about.chunk}
+        self._envs = Envs(num_envs=count, autoreset_mode=AutoresetMode.SAME_STEP, **options)
         self.given = self._envs.task.given
         self._returns, self.ended = np.zeros(count), deque[dict[str, float]](maxlen=100)
         super().__init__(count, *network.spaces_of(about))

@@ -60,6 +60,10 @@ class Attempt(Protocol):
     success: bool
     ended: bool  # by success or by an abort, not by the step limit
 
+    @property
+    def shaped_reward(self) -> float:
+        """The last step's reward, changed where need be so that a success has the best return."""
+
     def step(self, action: Array) -> None:
         """Advance by one control step. The action is finite and within its limits."""
 
