@@ -1,7 +1,11 @@
 """Cell files and scripts, as people write and save them."""
 
 import contextlib
+import os
+import subprocess
+import sys
 
+import nibabel
 import numpy as np
 import pytest
 from hypothesis import given
@@ -142,3 +146,57 @@ def test_any_edit_either_loads_or_is_refused_in_words(tmp_path_factory, at, cut,
     at %= len(SCRIPT)
     with contextlib.suppress(InputError):
         assert np.isfinite(script(folder, SCRIPT[:at] + inserted + SCRIPT[at + cut :]).waypoints["left"][:, :4]).all()
+
+
+numbers = st.floats(-20, 20).map(lambda x: round(x, 6))
+
+
+@given(
+    st.lists(st.tuples(numbers, numbers, numbers), min_size=1, max_size=5),
+    st.permutations(range(5)),
+    st.sampled_from([(",", "."), (";", ","), (";", "."), ("\t", ","), ("|", ".")]),
+    st.sampled_from(["{:f}", "{:.9E}", " {:+f} ", '"{:f}"']),
+    st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
+)
+def test_a_script_reads_the_same_however_it_is_spelt(tmp_path_factory, points, order, marks, style, ending):
+    rows = [[t, *point] for t, point in enumerate(points)]
+    cells = [
+        ["T", "X", "Y", "Z", "Arm"],
+        *([*(style.format(x).replace(".", marks[1]) for x in r), "left"] for r in rows),
+    ]
+    text = ending.join(marks[0].join(row[k] for k in order) for row in cells)
+    assert script(tmp_path_factory.getbasetemp(), text).waypoints["left"][:, :4].tolist() == rows
+
+
+CAPPED = """
+import resource, sys
+from keyhole.cli.main import main
+import keyhole.cli.running, nibabel, nrrd, trimesh, psutil
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 100_000_000,) * 2)
+for arguments in sys.argv[1:]:
+    assert main(["run", *arguments.split()]) == 2
+"""
+
+
+def test_every_reader_refuses_past_its_limit_within_100_mb(tmp_path):
+    def sparse(name, head, size):
+        (tmp_path / name).write_bytes(head)
+        os.truncate(tmp_path / name, size)
+
+    sparse("cell.yaml", b"rate: 500", 10**9)
+    sparse("moves.csv", SCRIPT.encode(), 10**9)
+    sparse("robot.urdf", b"<robot>", 10**9)
+    sparse("big.obj", b"v 0 0 0", 2 * 10**9)
+    sparse("many.stl", bytes(80) + (11_000_000).to_bytes(4, "little"), 84 + 50 * 11_000_000)
+    ply = b"ply\nformat binary_little_endian 1.0\nelement vertex 3\nproperty float x\nelement face 11000000\n"
+    sparse("many.ply", ply + b"property list uchar int vertex_indices\nend_header\n", 9 * 10**8)
+    (tmp_path / "many.nrrd").write_text("NRRD0004\ntype: uint8\ndimension: 3\nsizes: 999 999 999\nencoding: gzip\n\n")
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((999, 999, 999))
+    sparse("many.nii", header.binaryblock, 1000)
+    (tmp_path / "arm.yaml").write_text("arms: {a: {robot: robot.urdf}}")
+    cases = ["cell.yaml", "--script moves.csv", "arm.yaml"]
+    cases += [f"--anatomy {name}" for name in ("big.obj", "many.stl", "many.ply", "many.nrrd", "many.nii")]
+    Cell.load(folders.shipped("config/sim.yaml"))  # compiled here, where there is no cap
+    done = subprocess.run([sys.executable, "-c", CAPPED, *cases], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and done.stderr.count("over the limit") == len(cases), done.stderr

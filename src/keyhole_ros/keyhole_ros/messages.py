@@ -97,14 +97,21 @@ class JointReader:
         """The stamp [ns], names and positions."""
         if data.startswith(self._layout, _AFTER_STAMP):
             whole_s, rest_ns = _STAMP.unpack_from(data, 4)
-            at = _AFTER_STAMP + len(self._layout)
-            at += (4 - at) % 8  # CDR aligns from the end of its four-byte header
-            return whole_s * 1_000_000_000 + rest_ns, self._names, np.frombuffer(data, np.float64, len(self._names), at)
+            return whole_s * 1_000_000_000 + rest_ns, self._names, self._array(data, 0)
         message = deserialize_message(data, JointState)
         if data[1] == (sys.byteorder == "little") and len(message.position) == len(message.name) > 0:
             self._names = list(message.name)
             self._layout = data[_AFTER_STAMP : joint_layout(message.header.frame_id, self._names)[-1] + 1]
         return nanoseconds(message.header.stamp), list(message.name), np.array(message.position)
+
+    def velocities(self, data: bytes) -> Floats:
+        """Of the message that was just read, which must have them."""
+        return self._array(data, 1)
+
+    def _array(self, data: bytes, index: int) -> Floats:
+        at = _AFTER_STAMP + len(self._layout)
+        at += (4 - at) % 8  # CDR aligns from the end of its four-byte header
+        return np.frombuffer(data, np.float64, len(self._names), at + index * 8 * (len(self._names) + 1))
 
 
 def clock(time_ns: int) -> Clock:

@@ -14,6 +14,7 @@ from keyhole.cell import Cell
 from keyhole.episodes.score import Curve, Score, shown_targets
 from keyhole.fixtures.rules import Guide, Wall
 from keyhole.geometry.poses import Floats
+from keyhole.geometry.shapes import Mesh
 from keyhole.loop.episode import Episode
 
 GUARDED, UNGUARDED, LIMIT, INK = "#0b6bcb", "#d1495b", "#9a6700", "#24292f"
@@ -98,13 +99,16 @@ def timing_chart(episode: Episode, period_s: float) -> str:
     return finish(figure, axes)
 
 
-def _draw_cell(axes: Any, cell: Cell, extra: Sequence[Floats]) -> None:
-    """The anatomy, ports and other fixtures, in millimetres, framed to hold `extra` too."""
-    points, triangles, colours = [*extra], [], []
+def _organs(cell: Cell) -> list[Mesh]:
     shapes = [(structure.shape.surface, structure.pose) for structure in cell.anatomy.values()]
     shapes += [(organ.surface, np.eye(4)) for organ in cell.tissue.values()]
-    for k, (surface, placed) in enumerate(shapes):
-        mesh = surface.coarsened(max(1500, 7000 // len(shapes))).placed(placed)
+    return [surface.coarsened(max(1500, 7000 // len(shapes))).placed(placed) for surface, placed in shapes]
+
+
+def _draw_cell(axes: Any, cell: Cell, organs: list[Mesh], extra: Sequence[Floats]) -> None:
+    """The anatomy, ports and other fixtures, in millimetres, framed to hold `extra` too."""
+    points, triangles, colours = [*extra], [], []
+    for k, mesh in enumerate(organs):
         points.append(mesh.bounds)
         triangles.append(mesh.vertices[mesh.faces] * 1e3)
         colours += [ORGANS[k % len(ORGANS)]] * len(mesh.faces)
@@ -149,7 +153,7 @@ def _two_views(views: Sequence[tuple[float, float]]) -> tuple[Figure, list[Any]]
 
 
 def paths_picture(cell: Cell, episode: Episode, score: Score) -> str:
-    figure, panels = _two_views([(24, -62)] * 2)
+    (figure, panels), organs = _two_views([(24, -62)] * 2), _organs(cell)
     actual = {name: result.tips[:: max(1, len(result.tips) // CHART_POINTS)] for name, result in score.arms.items()}
     asked = {name: shown_targets(track) for name, track in episode.tracks.items()}
     reach = [
@@ -157,7 +161,7 @@ def paths_picture(cell: Cell, episode: Episode, score: Score) -> str:
         for name, (_, tips) in asked.items()
     ]
     for axes, title in zip(panels, ("Guarded: where the tip went", "Unguarded: where it was sent"), strict=True):
-        _draw_cell(axes, cell, [*actual.values(), *reach])
+        _draw_cell(axes, cell, organs, [*actual.values(), *reach])
         axes.set_title(title, fontsize=11, pad=0)
     for (name, arm), sent in zip(cell.arms.items(), reach, strict=True):
         inside = np.zeros(len(sent), bool)
@@ -176,12 +180,12 @@ def paths_picture(cell: Cell, episode: Episode, score: Score) -> str:
 
 def cell_picture(cell: Cell) -> str:
     """The whole cell at its start, and the field close up."""
-    figure, (whole, close) = _two_views([(18, -70), (24, -62)])
+    (figure, (whole, close)), organs = _two_views([(18, -70), (24, -62)]), _organs(cell)
     bodies = [
         (np.array(arm.robot.ends(body, arm.start)), body) for arm in cell.arms.values() for body in arm.robot.bodies
     ]
-    _draw_cell(whole, cell, [ends for ends, _ in bodies])
-    _draw_cell(close, cell, [cell.tips(cell.start)] if cell.arms else [])
+    _draw_cell(whole, cell, organs, [ends for ends, _ in bodies])
+    _draw_cell(close, cell, organs, [cell.tips(cell.start)] if cell.arms else [])
     for ends, body in bodies:
         style = {"color": INK if body.instrument else "#afb8c1", "solid_capstyle": "round", "zorder": 4}
         whole.plot(*ends.T * 1e3, linewidth=max(1.2, 260 * body.capsule.radius), **style)

@@ -1,5 +1,6 @@
 """A recording's requests, through the same cell or a changed one."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,10 @@ def _simulated(cell: Cell, statuses: dict[str, list[Any]]) -> Cell:
     return Cell.from_dict(raw)
 
 
+def _given(requests: list[list[float]], first: int, end: int) -> list[list[float] | None]:
+    return [None if math.isnan(sum(request[first:end])) else request[first:end] for request in requests]
+
+
 def replay(bag: Bag, cell: Cell) -> tuple[Cell, Episode]:
     """Each step gets the requests that the recorded guard had at that time, and its stops and switches of set."""
     statuses = _statuses(bag, cell)
@@ -65,15 +70,18 @@ def replay(bag: Bag, cell: Cell) -> tuple[Cell, Episode]:
                 status
             )
 
+    tip_rows = np.ascontiguousarray(rows[..., 1:4])
+
     def operator(k: int, guard: Guard, q: Floats) -> tuple[Step, Any]:
         for status in events.get(k, ()):
             guard.stop(status.reason) if status.state == "fault" else guard.enable()
             if status.fixture_set in cell.spec.sets:
                 guard.select(status.fixture_set)
-        now = rows[row_at[k]]
-        tips, turns, jaws = (
-            [None if np.isnan(v).any() else v for v in part] for part in (now[:, 1:4], now[:, 4:8], now[:, 8])
-        )
-        return guard.step(q, tips, orientations=turns, jaws=jaws, clutch=[tip is None for tip in tips]), now[:, 1:4]
+        now = rows[row_at[k]].tolist()
+        tips, turns, jaws = _given(now, 1, 4), _given(now, 4, 8), [None if math.isnan(r[8]) else r[8] for r in now]
+        if not (any(turns) or any(jaw is not None for jaw in jaws)) and all(tips):
+            return guard.step(q, tip_rows[row_at[k]]), tip_rows[row_at[k]]
+        step = guard.step(q, tips, orientations=turns, jaws=jaws, clutch=[tip is None for tip in tips])
+        return step, tip_rows[row_at[k]]
 
     return cell, offline.run(cell, operator, steps)

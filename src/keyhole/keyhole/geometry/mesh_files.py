@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from keyhole.errors import InputError, require_file
 from keyhole.geometry.poses import Floats
-from keyhole.geometry.shapes import Mesh
+from keyhole.geometry.shapes import Mesh, unique_rows
 from keyhole.spec.values import METRES_PER_UNIT
 
 MAX_BYTES = 1_000_000_000
 MAX_FACES = 10_000_000
 # The longest side of a structure's bounding box: from a small lymph node to a whole body.
 SMALLEST_M, LARGEST_M = 0.002, 2.0
+
+_STL_FACE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 
 Arrays = tuple[Floats, NDArray[np.int64]]
 
@@ -32,13 +34,14 @@ def load_mesh(path: Path, units: str | None) -> Mesh:
     require_file(path, MAX_BYTES)
     try:
         vertices, faces = reader(path)
+    except InputError:
+        raise
     except Exception as error:  # the readers raise whatever their parser meets
         cause = str(error) or type(error).__name__
         raise InputError(f"{path}: cannot be read; it may be truncated or damaged: {cause}") from None
     if len(faces) == 0:
         raise InputError(f"{path}: holds no faces; it is truncated, damaged or only points")
-    if len(faces) > MAX_FACES:
-        raise InputError(f"{path}: {len(faces):,} faces is over the limit of {MAX_FACES:,}")
+    _limit(path, len(faces))
     if faces.min() < 0 or faces.max() >= len(vertices):
         raise InputError(f"{path}: a face names a vertex that is missing; the file is truncated or damaged")
     if not np.isfinite(vertices).all():
@@ -47,8 +50,13 @@ def load_mesh(path: Path, units: str | None) -> Mesh:
     used[faces] = True
     if not used.all():
         vertices, faces = vertices[used], (np.cumsum(used) - 1)[faces]
-    check_size(path, float(np.ptp(vertices, axis=0).max()), units or "m")
+    check_size(path, float(max(map(np.ptp, vertices.T))), units or "m")
     return Mesh(vertices * METRES_PER_UNIT[units or "m"], faces)
+
+
+def _limit(path: Path, faces: int) -> None:
+    if faces > MAX_FACES:
+        raise InputError(f"{path}: {faces:,} faces is over the limit of {MAX_FACES:,}")
 
 
 def check_size(path: Path, size: float, units: str) -> None:
@@ -69,11 +77,24 @@ def _joined(parts: list[Arrays]) -> Arrays:
     return np.concatenate(vertices, dtype=np.float64), np.concatenate(faces, dtype=np.int64)
 
 
+def _read_stl(path: Path) -> Arrays:
+    """A binary file is one array, and importing trimesh takes longer than reading a million faces of it."""
+    declared = np.fromfile(path, "<u4", 1, offset=min(80, path.stat().st_size)).tolist()
+    if not declared or path.stat().st_size != 84 + _STL_FACE.itemsize * declared[0]:
+        return _with_trimesh(path)
+    _limit(path, declared[0])
+    vertices = np.fromfile(path, _STL_FACE, offset=84)["corners"].astype(np.float64).reshape(-1, 3)
+    return vertices, np.arange(len(vertices)).reshape(-1, 3)
+
+
 def _with_trimesh(path: Path) -> Arrays:
     import trimesh
 
     kind = path.suffix.lower()[1:]
     with path.open("rb") as file:
+        declared = re.search(rb"element face (\d{1,18})", file.read(4096)) if kind == "ply" else None
+        _limit(path, int(declared[1]) if declared else 0)
+        file.seek(0)
         scene = trimesh.load_scene(file, file_type=kind, process=False, skip_materials=True, maintain_order=True)
     meshes = [part for part in scene.geometry.values() if isinstance(part, trimesh.Trimesh)]
     vertices, faces = _joined([(np.asarray(part.vertices), np.asarray(part.faces)) for part in meshes])
@@ -91,7 +112,8 @@ def _with_trimesh(path: Path) -> Arrays:
 
 def _require_whole_obj(path: Path, vertices: Floats, faces: NDArray[np.int64]) -> None:
     """OBJ declares no counts. A file that lost its end has lost the faces of some of its vertices."""
-    unused = len(np.unique(vertices, axis=0)) - len(np.unique(vertices[np.unique(faces)], axis=0))
+    first, index = unique_rows(vertices)
+    unused = len(first) - np.count_nonzero(np.bincount(index[faces].ravel()))
     last = path.read_bytes()[-4096:].rstrip(b" \t").rsplit(b"\n", 1)[-1].split()
     cut_in_a_face = last[:1] == [b"f"] and (len(last) < 4 or last[-1].count(b"/") < last[1].count(b"/"))
     if cut_in_a_face:
@@ -158,17 +180,18 @@ def _with_meshio(path: Path) -> Arrays:
         raise ValueError(f"it has {', '.join(others)} elements; save it as VTK, or with tetrahedra")
     if tetrahedra:
         sides = np.vstack(tetrahedra)[:, [[0, 2, 1], [0, 1, 3], [1, 2, 3], [0, 3, 2]]].reshape(-1, 3)
-        _, first, counts = np.unique(np.sort(sides), axis=0, return_index=True, return_counts=True)
-        boundary = sides[first[counts == 1]]
+        first, index = unique_rows(np.sort(sides))
+        boundary = sides[first[np.bincount(index) == 1]]
         # Triangles that repeat a side of a tetrahedron add nothing; any other is a surface of its own.
         every = np.vstack([sides, *faces])
-        _, first = np.unique(np.sort(every), axis=0, return_index=True)
+        first, _ = unique_rows(np.sort(every))
         faces = [boundary, every[first[first >= len(sides)]]]
     return _joined([(mesh.points, np.vstack(faces))] if faces else [])
 
 
 _READERS: dict[str, Callable[[Path], Arrays]] = {
-    **dict.fromkeys((".stl", ".obj", ".ply"), _with_trimesh),
+    ".stl": _read_stl,
+    **dict.fromkeys((".obj", ".ply"), _with_trimesh),
     **dict.fromkeys((".vtk", ".vtp", ".vtu"), _with_vtk),
     ".msh": _with_meshio,
 }

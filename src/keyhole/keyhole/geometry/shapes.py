@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -23,7 +24,7 @@ class Mesh:
 
     @property
     def bounds(self) -> Floats:
-        return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)])
+        return np.array([(x.min(), x.max()) for x in self.vertices.T]).T  # several times faster than along an axis
 
     @property
     def surface(self) -> "Mesh":
@@ -32,9 +33,9 @@ class Mesh:
     @cached_property
     def welded(self) -> "Mesh":
         """The same surface with coincident vertices merged, and without collapsed or repeated faces."""
-        vertices, index = np.unique(self.vertices + 0.0, axis=0, return_inverse=True)
-        faces = _uncollapsed(index.reshape(-1)[self.faces])
-        return Mesh(vertices, faces[np.unique(np.sort(faces), axis=0, return_index=True)[1]])
+        first, index = unique_rows(self.vertices)
+        faces = _uncollapsed(index[self.faces])
+        return Mesh(self.vertices[first] + 0.0, faces[unique_rows(np.sort(faces))[0]])
 
     @cached_property
     def faces_per_edge(self) -> NDArray[np.int64]:
@@ -52,15 +53,29 @@ class Mesh:
 
     def coarsened(self, max_faces: int) -> "Mesh":
         """A copy for display only, with nearby vertices merged until it has at most `max_faces`."""
-        mesh = self
-        cell_m = float(np.ptp(self.bounds, axis=0).max()) / np.sqrt(max_faces)
+        mesh, (low, high) = self, self.bounds
+        cell_m = float((high - low).max()) / np.sqrt(max_faces)
+        # Each try goes over every vertex, so a large mesh is first cut down to cells a quarter as wide.
+        source = self._merged(low, cell_m / 4) if len(self.faces) > 50 * max_faces else self
         while len(mesh.faces) > max_faces:
-            cells = ((self.vertices - self.bounds[0]) / cell_m).astype(np.int64)
-            _, cluster, counts = np.unique(cells @ [1 << 40, 1 << 20, 1], return_inverse=True, return_counts=True)
-            centres = np.column_stack([np.bincount(cluster, x) for x in self.vertices.T]) / counts[:, None]
-            mesh = Mesh(centres, _uncollapsed(cluster[self.faces]))
-            cell_m *= 1.25
+            mesh, cell_m = source._merged(low, cell_m), 1.25 * cell_m
         return mesh
+
+    def _merged(self, low: Floats, cell_m: float) -> "Mesh":
+        cells = ((self.vertices - low) / cell_m).astype(np.int64)
+        _, cluster, counts = np.unique(cells @ [1 << 40, 1 << 20, 1], return_inverse=True, return_counts=True)
+        centres = np.column_stack([np.bincount(cluster, x) for x in self.vertices.T]) / counts[:, None]
+        return Mesh(centres, _uncollapsed(cluster[self.faces]))
+
+
+def unique_rows(rows: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The `index` and `inverse` of `np.unique(rows, axis=0)`, which compares rows several times more slowly."""
+    order = np.lexsort(rows.T[::-1])
+    ordered, new = rows[order], np.ones(len(rows), bool)
+    new[1:] = (ordered[1:] != ordered[:-1]).any(axis=1)
+    inverse = np.empty(len(rows), np.int64)
+    inverse[order] = np.cumsum(new) - 1
+    return order[new], inverse
 
 
 def _uncollapsed(faces: NDArray[np.int64]) -> NDArray[np.int64]:

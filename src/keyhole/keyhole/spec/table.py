@@ -2,12 +2,12 @@
 
 import csv
 import difflib
-import io
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
+from typing import NamedTuple
 
 from keyhole.errors import InputError, read_text, unknown
 
@@ -18,8 +18,7 @@ _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$|#+$)")  # but not a spreadsheet's
 UNITS = {"t": "s", "x": "m", "y": "m", "z": "m", "roll": "rad", "jaw": "rad"}
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     path: Path
     line: int
     cells: dict[str, str]
@@ -43,29 +42,30 @@ class Row:
 
 def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
     """The rows under the first line that holds the `required` headings. Empty and `#` rows are skipped."""
-    lines = io.StringIO(read_text(path, MAX_BYTES))
+    lines = (line[0] for line in re.finditer(r".*\n?", read_text(path, MAX_BYTES)))
     try:
         header_line, delimiter, columns = _find_header(path, lines, required)
         _check_header(f"{path}: line {header_line}", columns, [*required, *optional])
         names = [name for name, _ in columns]
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        marks: set[str] = set()
+        commas = points = False
         for raw in reader:
-            cells = [cell.strip() for cell in raw]
+            cells = list(map(str.strip, raw))
             if not any(cells) or _COMMENT.match(cells[0]):
                 continue
             row = Row(path, header_line + reader.line_num, dict(zip(names, cells, strict=False)))
             if any(cells[len(names) :]):
                 raise row.error(f"{len(cells)} values under {len(names)} headings")
-            marks.update(m for m in ",." for name in UNITS if m in row.cells.get(name, ""))
-            if len(marks) > 1:
+            numbers = "".join(map(row.cells.get, UNITS, repeat("")))
+            commas, points = commas or "," in numbers, points or "." in numbers
+            if commas and points:
                 raise row.error("numbers use both ',' and '.'; use one as the decimal mark, and no other")
             yield row
     except csv.Error as error:
         raise InputError(f"{path}: not valid CSV: {error}") from None
 
 
-def _find_header(path: Path, lines: io.StringIO, required: Sequence[str]) -> tuple[int, str, list[tuple[str, str]]]:
+def _find_header(path: Path, lines: Iterator[str], required: Sequence[str]) -> tuple[int, str, list[tuple[str, str]]]:
     fewest_missing = list(required)
     for number, line in zip(range(1, MAX_TITLE_LINES + 1), lines, strict=False):
         for delimiter in ",;\t| ":

@@ -3,7 +3,6 @@
 import time
 
 import numpy as np
-from rclpy.serialization import deserialize_message
 from sensor_msgs.msg import JointState
 from trajectory_msgs.msg import JointTrajectory
 
@@ -34,7 +33,7 @@ class Ros2ControlNode(Process):
             q = positions[own := [names.index(name) for name in self._names]]
             if self._arm.spec.ros2_control.hardware == "simulated":
                 # The topic-based interface reads its states without a lock. Two in a row are never left out.
-                velocity = np.array(deserialize_message(data, JointState).velocity)[own]
+                velocity = self._read.velocities(data)[own]
                 self._torn = not self._torn and is_torn(q - self._last[1], velocity)
                 if self._torn:
                     return
