@@ -5,7 +5,7 @@ import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from keyhole.cell import Cell
 from keyhole.cli.output import Result, aligned, say
 from keyhole.cli.reconstruct_prompts import Prompts, check_names
 from keyhole.episodes import capture_report
-from keyhole.episodes.capture_arms import Arms, PlacedCamera
 from keyhole.errors import InputError
 from keyhole.geometry.poses import Floats, pose
 from keyhole.loop import capture_cell
@@ -28,6 +27,9 @@ from keyhole.loop.results import new_folder
 from keyhole.spec.camera import chosen
 from keyhole.spec.reading import check, yaml_text
 from keyhole.spec.values import PoseSpec
+
+if TYPE_CHECKING:
+    from keyhole.episodes.capture_arms import PlacedCamera
 
 CELL, GUARDED, COMPOSITE, FIGURES = "cell.yaml", "guarded.yaml", "composite.png", "reconstruction.json"
 COMMENTS = {
@@ -48,6 +50,8 @@ def reconstruct(options: Namespace) -> Result:
     given, rig = _given_pose(options.camera_pose), Cell.load(options.cell) if options.cell else None
     name, camera = "camera", None
     if rig is not None:
+        from keyhole.episodes.capture_arms import Arms, PlacedCamera
+
         capture_cell.require_new_names(rig, prompts.names)
         name, arms = chosen(rig.path, rig.spec.cameras, options.camera), options.joints and Arms(rig, options.joints)
         camera = PlacedCamera(rig, name, recording.lens, arms, given)
@@ -79,7 +83,7 @@ def _given_pose(values: list[float] | None) -> Floats | None:
     return pose(spec.xyz, spec.rpy)
 
 
-def _composite(options: Namespace, recording: Recording, prompts: Prompts, camera: PlacedCamera | None) -> Composite:
+def _composite(options: Namespace, recording: Recording, prompts: Prompts, camera: "PlacedCamera | None") -> Composite:
     files = masks.InstrumentFiles(options.instruments, recording.lens.shape) if options.instruments else None
     instruments = prompts.instruments()
     instruments += [files] if files else []
