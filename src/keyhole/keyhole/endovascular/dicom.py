@@ -41,14 +41,19 @@ def read_series(folder: Path) -> tuple[NDArray[np.float32], Floats]:
             raise InputError(f"{folder}: {shape} voxels is over the limit of {MAX_VOXELS:,}, or {MAX_SIDE} a side")
         for one in slices:
             require_file(Path(one.filename), MAX_SLICE_BYTES)
+        plane = _hounsfield(slices[0])  # first, as a header can declare pixels that its file does not hold
         values = np.empty(shape, np.float32)
-        for plane, one in zip(values, slices, strict=True):
-            try:
-                stored = pydicom.pixels.pixel_array(one.filename)
-                plane[:] = stored * float(one.get("RescaleSlope", 1)) + float(one.get("RescaleIntercept", 0))
-            except Exception as error:  # the decoders raise whatever they meet
-                raise InputError(f"{one.filename}: its pixels cannot be read: {error}") from None
+        for k, one in enumerate(slices):
+            values[k] = _hounsfield(one) if k else plane
     return values.T, np.diag([1e-3, 1e-3, 1e-3, 1]) @ affine
+
+
+def _hounsfield(one: Any) -> NDArray[Any]:
+    try:
+        stored = pydicom.pixels.pixel_array(one.filename).reshape(one.Rows, one.Columns)
+        return stored * float(one.get("RescaleSlope", 1)) + float(one.get("RescaleIntercept", 0))
+    except Exception as error:  # the decoders raise whatever they meet
+        raise InputError(f"{one.filename}: its pixels cannot be read: {error}") from None
 
 
 def _headers(folder: Path) -> list[Any]:

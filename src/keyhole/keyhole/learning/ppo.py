@@ -33,7 +33,7 @@ class _Adapter(VecEnv):
 
     def __init__(self, setting: Setting, about: Description, count: int, seed: int) -> None:
         self._about, self._contract, self.first_seed = about, setting.contract, seed
-        options = asdict(setting) | {"guidance": True, "shaped": True, "chunk": about.chunk}
+        options: dict[str, Any] = asdict(setting) | {"guidance": True, "shaped": True, "chunk": about.chunk}
         self._envs = Envs(num_envs=count, autoreset_mode=AutoresetMode.SAME_STEP, **options)
         self.given = self._envs.task.given
         self._returns, self.ended = np.zeros(count), deque[dict[str, float]](maxlen=100)
