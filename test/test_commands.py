@@ -135,3 +135,14 @@ def test_the_manual_shows_only_real_commands_and_names_every_key():
     assert [key for kind in sections for key in kind.model_fields if not re.search(rf"[`.{{ ]{key}[`:.]", manual)] == []
     tests = "".join(path.read_text() for path in ROOT.glob("test/test_*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", pages["safety.md"]) if f"def {name}(" not in tests] == []
+
+
+def test_the_manual_lists_every_command_and_names_only_real_tests(capsys):
+    root = Path(__file__).parents[1]
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    commands = re.findall(r"^    (\w+) ", capsys.readouterr().out, re.M)
+    assert sorted(re.findall(r"^\| `keyhole (\w+)`", (root / "docs/commands.md").read_text(), re.M)) == sorted(commands)
+    tests = re.findall(r"^def (test_\w+)", "".join(path.read_text() for path in root.glob("test/*.py")), re.M)
+    named = set(re.findall(r"`(test_\w+)`", (root / "docs/safety.md").read_text()))
+    assert len(named) > 25 and named - set(tests) == set()

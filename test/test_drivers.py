@@ -292,6 +292,17 @@ def test_nothing_is_sent_until_an_enable_and_each_starts_from_where_the_arm_is()
     assert lab.go(0.3, "enable").state == "holding" and lab.tip == pytest.approx(rig.START, abs=2e-4)
 
 
+def test_an_arm_that_is_slower_than_its_stick_stops_when_the_stick_does():
+    lab, tips = Lab(), []
+    lab.go(0.1, "enable")
+    for speed in (0.05, 0.0):
+        for _ in range(50):
+            lab.channel.request.set_twist(np.array([speed, 0, 0, 0, 0, 0]), lab.now_s)
+            lab.go(0.02)
+        tips.append(lab.tip[0])
+    assert 0.503 < tips[0] < 0.51 and tips[1] - tips[0] < 0.001
+
+
 def test_an_enable_that_cannot_take_effect_lapses():
     lab = Lab()
     lab.channel.state, lab.channel.error = "FAULT", "the emergency stop is pressed"

@@ -101,6 +101,7 @@ def test_a_shipped_cell_loads_and_survives_being_written_elsewhere(tmp_path, pat
         SCRIPT.replace(",", "\t"),
         "\ufeffMoves of 3 May,,,,\r\n\r\n" + SCRIPT.upper().replace("\n", "\r\n,,,,\r\n"),
         SCRIPT.replace("t,arm,x", '"t (s)", Arm , x [m]'),
+        SCRIPT.replace("z\n", "z\n[s],,[m],[m],[m]\n"),
         "# a comment\n" + SCRIPT.replace("z\n", "z,note\n# another\n"),
     ],
 )
@@ -121,6 +122,7 @@ def test_a_script_as_people_save_it_gives_the_clean_result(tmp_path, text):
         ("1.5,left", "1.5,lfet", "did you mean 'left'"),
         (",z", "", "missing: z"),
         (",z", ",z,rol", "did you mean 'roll'"),
+        ("z\n", "z\ns,,mm,mm,mm\n", "line 2: x must be in m, not mm"),
         (",x", ",x (mm)", "x must be in m, not mm"),
     ],
 )

@@ -12,6 +12,7 @@ import trimesh
 
 from keyhole import folders
 from keyhole.bench import Options
+from keyhole.bench.commands import peak_bytes
 from keyhole.bench.scene import arm_entry
 from keyhole.geometry.phantoms import liver
 
@@ -21,11 +22,7 @@ def _load(entry: dict[str, Any]) -> dict[str, float]:
 
     began_s = time.perf_counter()
     Guard(Cell.from_dict({"arms": {"arm": arm_entry()}, "anatomy": {"organ": entry}}))
-    seconds = time.perf_counter() - began_s
-    peak_kb = next(
-        int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
-    )
-    return {"seconds": seconds, "peak_bytes": peak_kb * 1024}
+    return {"seconds": time.perf_counter() - began_s, "peak_bytes": peak_bytes()}
 
 
 def _labels(path: Path, shape: tuple[int, int, int]) -> None:

@@ -1,19 +1,15 @@
 """`keyhole bench score`: an hour's bag at 500 Hz, of the default run over and over, through `keyhole score`."""
 
-import os
 import struct
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 from keyhole.bench import Options
+from keyhole.bench.commands import timed
 from keyhole.bench.graph import default_cell, simulate
 from keyhole.episodes.bag_reading import Bag
 from keyhole.episodes.bag_writing import BagWriter, Topic
-from keyhole.errors import InputError
 from keyhole.loop import topics
 from keyhole.spec.cell_file import CellSpec
 
@@ -41,14 +37,4 @@ def rows(options: Options) -> list[dict[str, Any]]:
         folder = Path(name)
         simulate(default_cell(options.anatomy, options.units), folder / "short")
         _repeat(folder / "short", folder / "long", CellSpec.load(folder / "short" / "cell.yaml"))
-        began_s = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "keyhole", "score", "long", "--out", "out"], cwd=folder, stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode, seconds = status, time.perf_counter() - began_s
-    if status:
-        raise InputError("the long bag did not pass")
-    return [
-        {"case": "scoring an hour at 500 Hz", "seconds": seconds, "peak_bytes": usage.ru_maxrss * 1024, "peers": {}}
-    ]
+        return [timed("scoring an hour at 500 Hz", "score long --out out", folder)]

@@ -13,7 +13,7 @@ from keyhole.cli import capture_options, catheter_options, learning_options
 from keyhole.cli.grammar import Commands
 from keyhole.errors import InputError
 
-BENCHMARKS = ("step", "load", "graph", "score", "tissue", "reconstruct", "xray", "rod", "twin", "env")
+BENCHMARKS = ("step", "load", "graph", "score", "width", "tissue", "reconstruct", "xray", "rod", "twin", "env")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -10,6 +10,7 @@ from keyhole.robots.arm import Arm
 
 # A velocity command leads the instrument by at most this, so that pushing at a wall stores no motion.
 LEASH_M, LEASH_RAD = 0.005, 0.3
+RESTING_LEASH_M = 0.0005  # nor does an arm that has fallen behind go on when the stick is let go
 
 
 class Request:
@@ -74,7 +75,7 @@ class Request:
             return
         linear, angular = _limited(twist[:3], self._arm.tip_speed_m_per_s), _limited(twist[3:], 2.0)
         lead = (0 if self.tip is None else self.tip - present[:3, 3]) + linear * dt
-        self.tip = present[:3, 3] + _limited(lead, LEASH_M)
+        self.tip = present[:3, 3] + _limited(lead, LEASH_M if linear.any() else RESTING_LEASH_M)
         if self.orientation is not None or angular.any():
             asked = present if self.orientation is None else pose_from_quaternion((0, 0, 0), self.orientation.tolist())
             turn = rotation_vector(turned(angular * dt)[:3, :3] @ asked[:3, :3] @ present[:3, :3].T)

@@ -34,7 +34,6 @@ MAX_STRUCTURES = 64
 MAX_BODIES = 16
 SIMULATED_BACKENDS = ("ideal", "mujoco")
 
-Positive = Annotated[Number, Field(gt=0)]
 Offset = Annotated[Number, Field(ge=-0.02, le=0.02)]
 Topic = Annotated[str, Field(pattern=r"^/?[A-Za-z]\w*(/[A-Za-z]\w*)*$")]
 

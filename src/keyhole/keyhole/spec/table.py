@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keyhole.errors import InputError, read_text, unknown
+from keyhole.spec.values import METRES_PER_UNIT
 
 MAX_BYTES = 200_000_000
 MAX_TITLE_LINES = 50
@@ -54,6 +55,10 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
             if not any(cells) or _COMMENT.match(cells[0]):
                 continue
             row = Row(path, header_line + reader.line_num, dict(zip(names, cells, strict=False)))
+            if row.cells.get("x", "").strip("()[]") in METRES_PER_UNIT:  # a row of units under the headings
+                stated = [(name, cell.strip("()[]")) for name, cell in row.cells.items()]
+                _check_header(f"{path}: line {row.line}", stated, [*required, *optional])
+                continue
             if any(cells[len(names) :]):
                 raise row.error(f"{len(cells)} values under {len(names)} headings")
             numbers = "".join(map(row.cells.get, UNITS, repeat("")))
