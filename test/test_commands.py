@@ -141,7 +141,7 @@ def test_the_manual_lists_every_command_and_names_only_real_tests(capsys):
     root = Path(__file__).parents[1]
     with pytest.raises(SystemExit):
         main(["--help"])
-    commands = re.findall(r"^    (\w+) ", capsys.readouterr().out, re.M)
+    commands = re.findall(r"^    (\w+)\s", capsys.readouterr().out, re.M)
     assert sorted(re.findall(r"^\| `keyhole (\w+)`", (root / "docs/commands.md").read_text(), re.M)) == sorted(commands)
     tests = re.findall(r"^def (test_\w+)", "".join(path.read_text() for path in root.glob("test/*.py")), re.M)
     named = set(re.findall(r"`(test_\w+)`", (root / "docs/safety.md").read_text()))
