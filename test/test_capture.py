@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 from keyhole.capture import realsense, synthetic
 from keyhole.capture.composite import compose
 from keyhole.capture.feed import Feed
+from keyhole.capture.folders import PERIOD_NS
 from keyhole.capture.lens import Lens
 from keyhole.capture.recordings import open_recording
 from keyhole.errors import InputError
@@ -45,6 +47,7 @@ def usb(monkeypatch, tmp_path):
                 raise RuntimeError("No device connected")
             self.serial, config = wanted.serial, rs.config()
             bus.opened.append(self.serial)
+            bus.clock = itertools.count(synthetic.EPOCH_NS, PERIOD_NS)
             config.enable_device_from_file(str(path), False)
             config.resolve(self.real).get_device().as_playback().set_real_time(False)
             return self.real.start(config)
@@ -58,6 +61,8 @@ def usb(monkeypatch, tmp_path):
             for serial, name in bus.cameras.items()
         ]
 
+    # On a busy machine the playback skips frames, which a take would rightly count as time.
+    monkeypatch.setattr(realsense, "_time_ns", lambda _: next(bus.clock))
     own = {"config": Config, "pipeline": Pipeline, "context": lambda: SimpleNamespace(query_devices=devices)}
     monkeypatch.setattr(realsense, "sdk", lambda: SimpleNamespace(**vars(rs) | own))
     return bus

@@ -159,6 +159,15 @@ def test_a_fast_tool_does_not_tunnel_through_a_thin_sheet_and_feels_it(tmp_path)
     assert under_the_tip[:, 2].max() < 0.08 - 0.001 and world.tissue.wrench(0)[0][2] > 0.02 and not world.tissue.events
 
 
+def test_a_thin_organ_that_is_scraped_along_its_support_stays_sound(tmp_path):
+    disc = trimesh.creation.cylinder(0.008, 0.0015, transform=pose((0.5, 0, 0.09)))
+    start, body = [0.488, 0, 0.0905], {"fixed": [{"min": [0.494, -0.006, 0], "max": [0.506, 0.006, 0.0895]}]}
+    world = World(cell_of(Mesh(disc.vertices, disc.faces), tmp_path, body, arms={"a": rig.arm(start={"tip": start})}))
+    for tip in np.linspace(start, (0.4945, 0, 0.0905), 250):
+        world.step(tip[None])
+    assert not world.tissue.events and world.tissue.wrench(0)[0][0] < -0.01
+
+
 def test_the_tissues_force_bends_a_mujoco_arm_as_statics_says(tmp_path):
     def pressed(modulus):
         body = {"modulus": modulus, "cell_size": 0.005, "fixed": [{"min": [-1] * 3, "max": [1, 1, 0.07]}]}

@@ -54,7 +54,7 @@ def _relief(image: Images, gain: float) -> NDArray[np.uint8]:
 
 def _slips_px(reliefs: NDArray[np.uint8]) -> Images:
     """How far most of each frame's corners are from where they usually are, to a tenth of a pixel. NaN if few show."""
-    usual = ranked(reliefs, np.uint8(len(reliefs) // 2))
+    usual = ranked(reliefs, np.array(len(reliefs) // 2, np.uint8))
     corners = cv2.goodFeaturesToTrack(usual, MAX_CORNERS, 0.05, max(usual.shape) / 40, blockSize=7)
     if corners is None:
         return np.full(len(reliefs), np.nan)
