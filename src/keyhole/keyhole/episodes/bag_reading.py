@@ -13,6 +13,7 @@ from typing import Any
 from mcap import records
 from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
+from mcap.opcode import Opcode
 from mcap.stream_reader import StreamReader, get_chunk_data_stream
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
@@ -21,10 +22,15 @@ from keyhole.errors import InputError
 
 BATCH = 20_000
 MAX_RECORD_BYTES = 512_000_000
-_SCHEMA, _CHANNEL, _MESSAGE = 3, 4, 5  # MCAP's opcodes
 _RECORD, _MESSAGE_HEAD = struct.Struct("<BQ"), struct.Struct("<HIQQ")
 
 Batch = tuple[str, list[int], list[bytes]]  # a topic, when its messages were logged [ns], and their CDR
+
+
+class _Reader(StreamReader):
+    def _read_record(self, opcode: int, length: int) -> Any:
+        """Skips the messages' indexes as if their kind were unknown. Parsing them is half of the reading."""
+        return super()._read_record(0 if opcode == Opcode.MESSAGE_INDEX else opcode, length)
 
 
 class Bag:
@@ -107,16 +113,16 @@ class Bag:
                 yield names[record.channel_id], record.log_time, record.data
             elif isinstance(record, bytes):
                 # A chunk. The library builds an object for each message in it, which is ten times slower.
-                at = 0
+                at, message = 0, int(Opcode.MESSAGE)
                 while at < len(record):
                     opcode, length = _RECORD.unpack_from(record, at)
                     body, at = at + _RECORD.size, at + _RECORD.size + length
-                    if opcode == _MESSAGE:
+                    if opcode == message:
                         channel, _, time_ns, _ = _MESSAGE_HEAD.unpack_from(record, body)
                         if channel in names:
                             yield names[channel], time_ns, record[body + _MESSAGE_HEAD.size : at]
-                    elif opcode in (_SCHEMA, _CHANNEL):
-                        kind = records.Schema if opcode == _SCHEMA else records.Channel
+                    elif opcode in (Opcode.SCHEMA, Opcode.CHANNEL):
+                        kind = records.Schema if opcode == Opcode.SCHEMA else records.Channel
                         learn(kind.read(ReadDataStream(io.BytesIO(record[body:at]))))
             else:
                 learn(record)
@@ -125,7 +131,7 @@ class Bag:
         """The file's records, with each chunk as its bytes. One that the end of the file cuts short is left out."""
         with file.open("rb") as stream:
             try:
-                for record in StreamReader(stream, emit_chunks=True, record_size_limit=MAX_RECORD_BYTES).records:
+                for record in _Reader(stream, emit_chunks=True, record_size_limit=MAX_RECORD_BYTES).records:
                     if isinstance(record, records.Chunk):
                         if record.uncompressed_size > MAX_RECORD_BYTES:
                             raise McapError(f"a chunk is over the limit of {MAX_RECORD_BYTES // 10**6} MB")
