@@ -10,7 +10,8 @@ from scipy.sparse import coo_array, csgraph
 
 from keyhole.cell import Cell
 from keyhole.cli.output import Result
-from keyhole.episodes import pictures, report
+from keyhole.episodes import pictures
+from keyhole.episodes.page import page
 from keyhole.episodes.score import at_start
 from keyhole.fixtures import port
 from keyhole.fixtures.anatomy import Structure
@@ -99,7 +100,7 @@ def check(options: Namespace) -> Result:
         )
     ]
     table = [["", "found"], *map(list, found.items())]
-    text = report.page(cell.path.name, "This cell loads.", table, sections, problems=warnings, words=True)
+    text = page(cell.path.name, "This cell loads.", table, sections, problems=warnings, words=True)
     (out / "report.html").write_text(text, encoding="utf-8")
     lines = [
         *(f"{name}: {what}" for name, what in found.items()),

@@ -88,7 +88,7 @@ def _compare_tissue(options: Namespace) -> Result:
 def compare(options: Namespace) -> Result:
     if options.what == "tissue":
         return _compare_tissue(options)
-    from keyhole.episodes.report import page
+    from keyhole.episodes.page import page
     from keyhole.loop.results import new_folder
     from keyhole.trials.comparisons import EXPERIMENTS
 

@@ -12,7 +12,7 @@ from keyhole.capture.frames import png
 from keyhole.capture.images import overlap
 from keyhole.capture.lens import Picture
 from keyhole.capture.organs import Organ
-from keyhole.episodes.report import millimetres, page
+from keyhole.episodes.page import millimetres, page
 
 VERSION = 1
 FULL_SCALE_M = 0.001

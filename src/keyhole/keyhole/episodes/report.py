@@ -6,28 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import polars
 
 from keyhole.cell import Cell
 from keyhole.episodes import pictures, tissue_results
+from keyhole.episodes.page import Section, millimetres, page
 from keyhole.episodes.score import ArmScore, Score, score
 from keyhole.guard.result import STATES
 from keyhole.loop.episode import Episode, Track
 from keyhole.robots.arm import Arm
 
-Section = tuple[str, str, list[str]]  # a heading, a note and pictures
 TRACE_ROWS = 200_000  # written at a time
-
-
-def page(title: str, subtitle: str, table: Sequence[Sequence[str]], sections: Sequence[Section], **more: Any) -> str:
-    template = jinja2.Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"), autoescape=True)
-    return template.render(title=title, subtitle=subtitle, table=table, sections=sections, **more)
-
-
-def millimetres(metres: float | None, digits: int = 2) -> str:
-    return "–" if metres is None else f"{metres * 1e3:.{digits}f} mm"
 
 
 def scorecard(summaries: dict[str, dict[str, Any]]) -> list[list[str]]:
