@@ -14,7 +14,7 @@ from PIL import Image
 from keyhole.endovascular.channels import RATE_HZ
 from keyhole.endovascular.navigation import STEPS_PER_FRAME, Navigation
 from keyhole.episodes.catheter_wall import WallGauge
-from keyhole.episodes.report import millimetres, page
+from keyhole.episodes.page import millimetres, page
 from keyhole.geometry.poses import Floats
 from keyhole.loop.catheter_plan import PACE, CatheterPlan
 from keyhole.loop.catheter_session import Session

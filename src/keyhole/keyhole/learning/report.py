@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from keyhole.episodes import pictures
-from keyhole.episodes.report import Section, page
+from keyhole.episodes.page import Section, page
 from keyhole.learning.contract import RATE_HZ
 from keyhole.learning.screening import ABORT_M, CHANNELS, GATES, MISHAPS, Outcome
 
