@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from keyhole import Cell, InputError, folders
 from keyhole.spec.reading import yaml_text
 from keyhole.spec.script import Script
+from keyhole.spec.table import read_rows
 
 CELL = """\
 rate: 5e2
@@ -129,6 +130,19 @@ def test_a_script_as_people_save_it_gives_the_clean_result(tmp_path, text):
 def test_a_bad_script_names_its_line_and_the_cause(tmp_path, old, new, cause):
     with pytest.raises(InputError, match=f"moves.csv: .*{cause}"):
         script(tmp_path, SCRIPT.replace(old, new))
+
+
+def test_a_heading_may_have_spaces_and_a_unit_but_only_the_right_one(tmp_path):
+    (path := tmp_path / "table.csv").write_text("Q1 (rad),Turn Rate Radps [rad/s],note (mm)\n1,2,3\n")
+    (row,) = read_rows(path, ["q1", "turn_rate_radps"])
+    assert (row.number("q1"), row.number("turn_rate_radps")) == (1, 2)
+    for headings, cause in (
+        ("q1 (deg),a_radps", "q1 must be in rad or m"),
+        ("q1,a_radps (deg/s)", "in rad/s, not deg/s"),
+    ):
+        path.write_text(f"{headings}\n1,2\n")
+        with pytest.raises(InputError, match=cause):
+            list(read_rows(path, ["q1", "a_radps"]))
 
 
 def test_a_script_joins_its_rows_by_straight_lines(tmp_path):

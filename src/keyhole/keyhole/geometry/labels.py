@@ -18,6 +18,7 @@ from keyhole.geometry.shapes import Mesh, triangulated
 from keyhole.spec.values import METRES_PER_UNIT
 
 MAX_VOXELS = 600_000_000
+MAX_GZIP_RATIO = 1100
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +67,9 @@ def read_volume(path: Path) -> _Volume:
     except InputError:
         raise
     except Exception as error:  # the readers raise whatever their parser meets
-        raise InputError(f"{path}: cannot be read; it may be truncated or damaged: {error}") from None
+        raise InputError(
+            f"{path}: cannot be read; it may be truncated or damaged: {str(error) or type(error).__name__}"
+        ) from None
     affine = volume.affine
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-30:
         raise InputError(f"{path}: its voxel spacing or orientation is zero or non-finite")
@@ -138,6 +141,8 @@ def _read_nifti(path: Path) -> _Volume:
 
     image: Any = nibabel.load(path)
     _limit(path, image.shape)
+    if math.prod(image.shape) * image.get_data_dtype().itemsize > MAX_GZIP_RATIO * path.stat().st_size:
+        raise InputError(f"{path}: is truncated or damaged: it is too small for its {image.shape} voxels")
     if len(image.shape) < 3 or math.prod(image.shape[3:]) != 1:
         raise InputError(f"{path}: expected one 3-D volume, got the shape {image.shape}")
     if not (image.header["sform_code"] or image.header["qform_code"]):

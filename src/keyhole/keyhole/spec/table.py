@@ -15,8 +15,9 @@ from keyhole.spec.values import METRES_PER_UNIT
 MAX_BYTES = 200_000_000
 MAX_TITLE_LINES = 50
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$|#+$)")  # but not a spreadsheet's #REF! or ####, which hide a number
-# The unit that a heading may state, as in `x (m)`.
-UNITS = {"t": "s", "x": "m", "y": "m", "z": "m", "roll": "rad", "jaw": "rad"}
+# The units that a heading may state, as in `x (m)`, by the last word of its name. A joint turns or slides.
+UNITS = {"t": "s", "mps": "m/s", "radps": "rad/s", "q": "rad or m"}
+UNITS |= dict.fromkeys(("x", "y", "z", "m"), "m") | dict.fromkeys(("roll", "jaw", "rad"), "rad")
 
 
 class Row(NamedTuple):
@@ -46,7 +47,7 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
     lines = (line[0] for line in re.finditer(r".*\n?", read_text(path, MAX_BYTES)))
     try:
         header_line, delimiter, columns = _find_header(path, lines, required)
-        _check_header(f"{path}: line {header_line}", columns, [*required, *optional])
+        _check_header(f"{path}: line {header_line}", columns, known := [*required, *optional])
         names = [name for name, _ in columns]
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         commas = points = False
@@ -57,11 +58,11 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
             row = Row(path, header_line + reader.line_num, dict(zip(names, cells, strict=False)))
             if row.cells.get("x", "").strip("()[]") in METRES_PER_UNIT:  # a row of units under the headings
                 stated = [(name, cell.strip("()[]")) for name, cell in row.cells.items()]
-                _check_header(f"{path}: line {row.line}", stated, [*required, *optional])
+                _check_header(f"{path}: line {row.line}", stated, known)
                 continue
             if any(cells[len(names) :]):
                 raise row.error(f"{len(cells)} values under {len(names)} headings")
-            numbers = "".join(map(row.cells.get, UNITS, repeat("")))
+            numbers = "".join(map(row.cells.get, known, repeat("")))
             commas, points = commas or "," in numbers, points or "." in numbers
             if commas and points:
                 raise row.error("numbers use both ',' and '.'; use one as the decimal mark, and no other")
@@ -87,7 +88,7 @@ def _find_header(path: Path, lines: Iterator[str], required: Sequence[str]) -> t
 
 def _name_and_unit(heading: str) -> tuple[str, str]:
     name, *rest = re.split(r"[(\[]", heading.strip().lower(), maxsplit=1)
-    return name.strip(), rest[0].strip(" )]") if rest else ""
+    return "_".join(name.split()), rest[0].strip(" )]") if rest else ""
 
 
 def _check_header(where: str, columns: list[tuple[str, str]], known: list[str]) -> None:
@@ -95,8 +96,9 @@ def _check_header(where: str, columns: list[tuple[str, str]], known: list[str]) 
     for name, unit in columns:
         if name in known and names.count(name) > 1:
             raise InputError(f"{where}: the column {name} is given twice")
-        if name in UNITS and unit not in ("", UNITS[name]):
-            raise InputError(f"{where}: {name} must be in {UNITS[name]}, not {unit}")
+        expected = UNITS.get(name.rsplit("_", 1)[-1].rstrip("0123456789"), unit) if name in known else unit
+        if unit and unit not in expected.split(" or "):
+            raise InputError(f"{where}: {name} must be in {expected}, not {unit}")
         # Other columns are notes, unless one looks like a misspelt column that is otherwise absent.
         absent = [other for other in known if other not in names]
         if name not in known and difflib.get_close_matches(name, absent, cutoff=0.66):
