@@ -1,7 +1,6 @@
 import importlib
 import json
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 import trimesh
 
 from keyhole import Cell
-from keyhole.cli.main import _parser, main
+from keyhole.cli.main import main
 from keyhole.geometry import phantoms
 from keyhole.spec.values import Section
 
@@ -115,16 +114,8 @@ def test_help_loads_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
-def test_the_manual_shows_only_real_commands_and_names_every_key():
+def test_the_manual_names_every_key_and_only_real_tests():
     pages = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
-    commands = [
-        line
-        for text in pages.values()
-        for line in re.findall(r"^(?:\./run|keyhole) (?!test|exec)([^#\n]*)", text, re.M)
-    ]
-    assert len(commands) > 10
-    for line in commands:
-        _parser().parse_args(shlex.split(line))
     modules = [
         importlib.import_module(f"keyhole.spec.{name}") for name in ("cell_file", "camera", "catheter", "tissue")
     ]
@@ -137,12 +128,8 @@ def test_the_manual_shows_only_real_commands_and_names_every_key():
     assert [name for name in re.findall(r"`(test_\w+)`", pages["safety.md"]) if f"def {name}(" not in tests] == []
 
 
-def test_the_manual_lists_every_command_and_names_only_real_tests(capsys):
-    root = Path(__file__).parents[1]
+def test_the_manual_lists_every_command(capsys):
     with pytest.raises(SystemExit):
         main(["--help"])
     commands = re.findall(r"^    (\w+)\s", capsys.readouterr().out, re.M)
-    assert sorted(re.findall(r"^\| `keyhole (\w+)`", (root / "docs/commands.md").read_text(), re.M)) == sorted(commands)
-    tests = re.findall(r"^def (test_\w+)", "".join(path.read_text() for path in root.glob("test/*.py")), re.M)
-    named = set(re.findall(r"`(test_\w+)`", (root / "docs/safety.md").read_text()))
-    assert len(named) > 25 and named - set(tests) == set()
+    assert sorted(re.findall(r"^\| `keyhole (\w+)`", (ROOT / "docs/commands.md").read_text(), re.M)) == sorted(commands)

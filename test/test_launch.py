@@ -172,6 +172,23 @@ def test_a_steady_move_never_reverses_and_killing_the_controller_stops_it(tmp_pa
     assert exact.clearances_m(cell.arms["a"], q, cell.anatomy["ball"].wall(cell.arms["a"])).min() > 0.0037
 
 
+def test_a_viewer_that_dies_is_launched_again(tmp_path):
+    def scenes():
+        return {
+            p for p in psutil.process_iter(["name", "ppid"]) if p.info == {"name": "scene", "ppid": launch.process.pid}
+        }
+
+    with Launch(tmp_path, "sim", teleop="true") as launch:
+        launch.status("left")
+        launch.pause(2)
+        (first,) = scenes()
+        first.kill()
+        launch.until(lambda: scenes() - {first})
+        launch.pause(4)
+        launch.status("left")
+        assert launch.finish(interrupt=True, clean=False)["failures"] == []
+
+
 def test_an_arm_of_six_joints_is_guarded_by_configuration_alone(tmp_path):
     needs("joint_trajectory_controller")
     text = (

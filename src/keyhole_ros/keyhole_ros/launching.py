@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import time
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -87,8 +88,14 @@ def typed(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def graph_node(context: LaunchContext, node: graph.Node, out: Path, scorer: str, **more: Any) -> Node:
-    """A node whose end is the launch's. The executable `scorer` scores the run, and `more` are further parameters."""
-    scores = node.executable == scorer
+    """The executable `scorer` scores the run, and `more` are further parameters."""
+    scores, began_s = node.executable == scorer, time.monotonic()
+
+    def on_exit(event: Any, context: LaunchContext) -> Any:
+        if not context.is_shutdown and node.restarts(event.returncode, time.monotonic() - began_s):
+            return graph_node(context, node, out, scorer, **more)
+        return _on_exit(out, f"the {node.name} node", event, context)
+
     return process(
         context,
         "keyhole_ros",
@@ -96,7 +103,7 @@ def graph_node(context: LaunchContext, node: graph.Node, out: Path, scorer: str,
         # moveit_py makes nodes of its own in the same process, which must not all get one name.
         name=None if node.executable == "approach" else node.name,
         parameters=[typed(node.parameters | ({"score": True} if scores else {}) | more)],
-        on_exit=partial(_on_exit, out, f"the {node.name} node"),
+        on_exit=on_exit,
         sigterm_timeout=SCORING_S if scores else STOPPING_S,
     )
 

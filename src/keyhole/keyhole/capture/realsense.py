@@ -25,7 +25,7 @@ def sdk() -> Any:
         import pyrealsense2
     except ImportError as error:
         raise InputError(
-            f"the RealSense SDK cannot be loaded ({error}). It needs `pip install 'keyhole[realsense]'` "
+            f"the RealSense SDK cannot be loaded ({error}). It needs `pip install '.[realsense]'` in a checkout, "
             "and `sudo apt install libusb-1.0-0`"
         ) from None
     return pyrealsense2

@@ -36,7 +36,7 @@ class Segmenter:
     def __init__(self, model: str = DEFAULT_MODEL) -> None:
         if not all(importlib.util.find_spec(name) for name in ("torch", "transformers")):
             raise InputError(
-                "points need SAM 2.1: `pip install 'keyhole[sam]'`, or give --mask NAME:PNG in their place"
+                "points need SAM 2.1: `pip install '.[sam]'` in a checkout, or give --mask NAME:PNG in their place"
             )
         import torch
 

@@ -24,7 +24,9 @@ def learning() -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     except ModuleNotFoundError as error:
-        raise InputError(f"this needs {error.name}, from the extra `learn`: pip install '.[learn]'") from None
+        raise InputError(
+            f"this needs {error.name}, from the extra `learn`: pip install '.[learn]' in a checkout"
+        ) from None
 
 
 def setting(options: Namespace, task: str, **more: Any) -> Setting:
