@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.util
+import math
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +30,7 @@ PROTOCOLS = {
 MAX_START_GAP_RAD = 0.01
 MAX_PATH_GAP_RAD = 0.003
 RESTING_RAD_PER_S = 1e-5
+MAX_LATE_S, MIN_WAIT_S = 0.001, 0.00015
 
 
 def require_binding(arm: Arm) -> None:
@@ -129,16 +132,25 @@ class Franka:
 
             self._robot.control_joint_position(callback, limit_rate=False, cutoff_frequency=1000.0)
         else:
-            control, finished = (
-                self._robot.start_joint_position_control(self._library.ControllerMode.JointImpedance),
-                False,
+            self._answer_until_finished(
+                self._robot.start_joint_position_control(self._library.ControllerMode.JointImpedance)
             )
-            while not finished:
-                state, period = control.readOnce()
-                control.writeOnce(command := self._answer(state, period.to_sec()))
-                finished = command.motion_finished
-                self._after_answer(state)
         self._follower = None
+
+    def _answer_until_finished(self, control: Any) -> None:
+        """After a stall, only a state that was waited for is answered. A late answer undoes the robot's guesses."""
+        finished, in_step, last_s = False, True, math.inf
+        while not finished:
+            asked_s = time.monotonic()
+            state, period = control.readOnce()
+            period_s, waited = period.to_sec(), time.monotonic() - asked_s > MIN_WAIT_S
+            command, now_s = self._answer(state, period_s), time.monotonic()
+            in_step = now_s - last_s < period_s + MAX_LATE_S and (waited or (in_step and period_s < 1.5 * CYCLE_S))
+            if in_step:
+                control.writeOnce(command)
+                finished = command.motion_finished
+            last_s = now_s
+            self._after_answer(state)
 
     def _prepare(self, elapsed_s: float, state: Any) -> None:
         """Work out the next command: from the robot's `state`, or without one from the last command."""
