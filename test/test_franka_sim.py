@@ -41,7 +41,8 @@ def discovery_as_in_a_lab(monkeypatch):
 def franka_sim(folder):
     with (folder / "server.log").open("w") as log:
         command = [SERVER, "--no-gripper", "--enforce-motion-limits", "--enforce-comm-constraints"]
-        server = subprocess.Popen(["chrt", "-f", "50", *command], stdout=log, stderr=log)
+        # Below the controller: a real robot takes none of its time.
+        server = subprocess.Popen(["chrt", "-f", "35", *command], stdout=log, stderr=log)
         try:
             subprocess.run([SERVER.replace("run-franka-sim-server", "franka-sim-check"), "--timeout", "60"], check=True)
             yield server
@@ -61,6 +62,7 @@ def dock(graph):
 def test_hostile_teleoperation_trips_no_reflex(tmp_path):
     script = hostile_script(tmp_path, (0.53, 0.02, 0.17))
     with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL), "--script", script) as graph:
+        graph.pause(SOAK_S / 5)  # a virtual machine may stall while it reclaims the memory that starting up used
         dock(graph)
         score = graph.soak()
     assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005

@@ -1,6 +1,7 @@
 """What every node shares: parameters, signals, and a wait loop that is fast enough for 1 kHz."""
 
 import gc
+import inspect
 import os
 import signal
 import sys
@@ -150,6 +151,8 @@ def main(kind: Callable[[], Process], priority: int = 0) -> None:
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = kind()
+        if priority > 0:
+            inspect.stack()  # rclpy's logger does this, and its first 100 ms must not come with a fault
         gc.freeze()  # or a full collection of everything imported would stall the loop for 100 ms
         set_priority(max(priority, 0))  # only now, or loading would stall a graph that is already running
         status = node.run()
