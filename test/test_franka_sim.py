@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from graphs import Graph, hostile_script, write_cell, write_script
+from graphs import SOAK_S, Graph, hostile_script, write_cell, write_script
 from keyhole import Cell
 from keyhole.episodes import exact
 from keyhole.loop import isolation
