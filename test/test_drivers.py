@@ -152,7 +152,9 @@ def test_a_version_mismatch_comes_back_from_the_loop_with_what_is_needed(tmp_pat
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     link = franka_loop.start(rig.cell(arm(backend="franka", address="127.0.0.1")).arms["a"], 0.002)
     with link.end:
-        assert select.select([link.end], [], [], 100)[0] and advice in next(link.receive())
+        link.send("enable")  # which it never reads
+        (ended := select.poll()).register(link.end, select.POLLHUP)
+        assert ended.poll(100_000) and advice in next(link.receive())
 
 
 @pytest.mark.parametrize("skew", [-0.002, 0.002])

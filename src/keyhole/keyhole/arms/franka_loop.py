@@ -54,8 +54,8 @@ class Link:
                 data = self.end.recv(MAX_MESSAGE_BYTES)
             except BlockingIOError:
                 return
-            except ConnectionError:
-                data = b""
+            except ConnectionResetError:  # the other end left something unread, and its last words are still to come
+                continue
             self.closed = not data
             if data:
                 yield pickle.loads(data)

@@ -1,5 +1,6 @@
 """The one description of the node graph. The launch files and the starter both read it."""
 
+import signal
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ from keyhole.loop.plan import Plan
 
 # These move and record nothing of themselves, and an operation must not end with its display.
 VIEWERS = ("scene", "console", "handheld", "rviz_handles", "catheter_console")
-MIN_LIFE_S = 1.0
+STARTING_S = 20.0  # a node that fails of itself this early would only fail again
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class Node:
         return f"{self.parameters['arm']}_{self.executable}" if "arm" in self.parameters else self.executable
 
     def restarts(self, status: int, lived_s: float) -> bool:
-        """Whether to start it again. Not after bad input or an end at once, which would only repeat."""
-        return self.executable in VIEWERS and status != 2 and lived_s > MIN_LIFE_S
+        killed = status in (0, -signal.SIGKILL)
+        return self.executable in VIEWERS and (killed or lived_s > STARTING_S)
 
 
 def nodes(run: Plan, console_host: str = "127.0.0.1", record: bool = True) -> list[Node]:
