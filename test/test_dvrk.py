@@ -75,9 +75,15 @@ def test_a_session_from_power_on_through_a_tool_change(tmp_path):
     with lab(tmp_path, homed=False, delay=0.01, loss=0.02) as graph:
         commands = graph.watch(JointState, "/PSM1/setpoint_js")
         graph.until(lambda: commands)
-        graph.command("PSM1", "enable")
         statuses = graph.watch(GuardStatus, "/PSM1/guarded/status")
-        graph.until(lambda: statuses and "not homed" in statuses[-1].reason, "a refusal")
+        graph.until(lambda: statuses and "DISABLED" in statuses[-1].reason, "the controller hearing the dVRK")
+
+        def refused():
+            graph.command("PSM1", "enable")  # DDS drops a message that comes before both ends have matched
+            graph.pause(0.3)
+            return "not homed" in statuses[-1].reason
+
+        graph.until(refused, "a refusal")
         graph.command("PSM1", "home")
         graph.command("PSM1", "enable")
         graph.status("PSM1", reason="no target")
