@@ -41,8 +41,7 @@ def discovery_as_in_a_lab(monkeypatch):
 def franka_sim(folder):
     with (folder / "server.log").open("w") as log:
         command = [SERVER, "--no-gripper", "--enforce-motion-limits", "--enforce-comm-constraints"]
-        # Below the controller: a real robot takes none of its time.
-        server = subprocess.Popen(["chrt", "-f", "35", *command], stdout=log, stderr=log)
+        server = subprocess.Popen(["chrt", "-f", "50", *command], stdout=log, stderr=log)
         try:
             subprocess.run([SERVER.replace("run-franka-sim-server", "franka-sim-check"), "--timeout", "60"], check=True)
             yield server
