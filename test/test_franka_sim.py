@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from graphs import SOAK_S, Graph, hostile_script, write_cell, write_script
+from graphs import Graph, hostile_script, write_cell, write_script
 from keyhole import Cell
 from keyhole.episodes import exact
 from keyhole.loop import isolation
@@ -61,7 +61,6 @@ def dock(graph):
 def test_hostile_teleoperation_trips_no_reflex(tmp_path):
     script = hostile_script(tmp_path, (0.53, 0.02, 0.17))
     with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL), "--script", script) as graph:
-        graph.pause(SOAK_S / 5)  # a virtual machine may stall while it reclaims the memory that starting up used
         dock(graph)
         score = graph.soak()
     assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
