@@ -37,14 +37,20 @@ def busy_core():
 def open_tab(graph):
     """Takes all that the console sends, until the console ends."""
     options = {"subprotocols": [f"viser-v{viser.__version__}"], "proxy": None, "max_size": None, "open_timeout": 100}
-    tab, sizes = connect(f"ws://127.0.0.1:{console_port(graph)}/", **options), []
 
-    def read():
+    def read(tab, sizes):
         with tab, contextlib.suppress(Exception):
             sizes.extend(map(len, tab))
 
-    threading.Thread(target=read, daemon=True).start()
-    graph.until(lambda: len(sizes) > 10, "the console's updates")
+    def loads():
+        """The port opens before the console is built, and a page from then is reloaded."""
+        tab, sizes = connect(f"ws://127.0.0.1:{console_port(graph)}/", **options), []
+        threading.Thread(target=read, args=(tab, sizes), daemon=True).start()
+        end_s = time.monotonic() + 10
+        graph.until(lambda: len(sizes) > 10 or time.monotonic() > end_s)
+        return len(sizes) > 10
+
+    graph.until(loads, "the console's updates")
 
 
 def operate(graph, random, seconds):
