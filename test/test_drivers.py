@@ -1,16 +1,10 @@
-"""What stands between the guard and a real arm, without ROS: the follower, the stream, the MTM and the modes."""
-
-import select
-import socket
-import sys
-from types import SimpleNamespace
+"""What stands between the guard and a real arm, without ROS: the follower, the MTM and the modes."""
 
 import numpy as np
 import pytest
 
 import rig
 from keyhole import Cell, InputError
-from keyhole.arms import franka, franka_loop
 from keyhole.arms.follower import Follower
 from keyhole.arms.simulated import simulate
 from keyhole.arms.simulated_dvrk import Mtm
@@ -28,138 +22,9 @@ from rig import PORT, Rig, arm, sphere
 BALL = {"anatomy": {"ball": sphere()}}
 
 
-def plans(seconds):
-    run, found = Rig(rig.cell(arm(backend="mujoco", limits={"joint_acceleration": 2}), **BALL)), []
-    for k in range(round(seconds * 500)):
-        found.append(run.go(rig.dragged(k / 500), 0.002).guard.stop_plan())
-    return run, found
-
-
-class FakeFranka:
-    """Judges commands as a Franka does: by backward differences, with a missed cycle extrapolated."""
-
-    def __init__(self, q, missed=()):
-        self.log, self.missed, self.calls, self.mode = [np.array(q)] * 3, set(missed), {}, "kIdle"
-
-    def __getattr__(self, name):
-        return lambda *arguments: self.calls.__setitem__(name, arguments)
-
-    def read_once(self):
-        a, b, c = self.log[-3:]
-        rates = {"dq_d": list((c - b) * 1e3), "ddq_d": list((c - 2 * b + a) * 1e6), "control_command_success_rate": 1.0}
-        return SimpleNamespace(
-            q=list(c), dq=rates["dq_d"], q_d=list(c), robot_mode=SimpleNamespace(name=self.mode), **rates
-        )
-
-    def control_joint_position(self, callback, **_):
-        period_s = 0.0
-        while True:
-            command = callback(self.read_once(), SimpleNamespace(to_sec=lambda period_s=period_s: period_s))
-            self.log.append(np.array(command.q))
-            if command.motion_finished:
-                return
-            period_s = 0.001
-            while len(self.log) in self.missed:
-                self.log.append(3 * self.log[-1] - 3 * self.log[-2] + self.log[-3])
-                period_s += 0.001
-
-
-@pytest.fixture
-def panda(monkeypatch):
-    def connect(fake, exchange):
-        library = SimpleNamespace(
-            Robot=lambda *_: fake,
-            RealtimeConfig=SimpleNamespace(kIgnore=1),
-            JointPositions=lambda q: SimpleNamespace(q=q),
-        )
-        monkeypatch.setitem(sys.modules, "panda_py.libfranka", library)
-        real = arm(robot="panda", backend="franka", address="192.0.2.1", tool={"mass": 0.4})
-        return franka.Franka(rig.cell(real).arms["a"], 0.002, exchange)
-
-    return connect
-
-
-@pytest.mark.parametrize("cut_s", [0.4, 0.7, 1.5])
-def test_when_commands_stop_a_franka_brakes_on_the_guarded_path_within_its_limits(panda, cut_s):
-    run, commands = plans(cut_s)
-    random, sent = np.random.default_rng(0), []
-    fake = FakeFranka(run.cell.start + 1e-4, missed=[*random.integers(10, 2000, 60), *range(300, 310)])
-
-    def exchange(_):  # commands come in bursts, up to 16 ms late
-        while len(sent) < min(len(commands), len(fake.log) // 16 * 8 + 1):
-            sent.append(driver.push(commands[len(sent)]))
-
-    driver = panda(fake, exchange)
-    driver.spin()
-    q = np.array(fake.log)
-    assert "fell silent" in driver.fault and (q[-1] == q[-2]).all()
-    accelerations = np.array([15, 7.5, 10, 12.5, 15, 20, 20])  # the Panda's, whose limits on jerk are 500 times these
-    assert (np.abs(np.diff(q, 2, axis=0)) * 1e6 < accelerations).all()
-    assert (np.abs(np.diff(q, 3, axis=0)) * 1e9 < 500 * accelerations).all()
-    assert exact.port_errors_m(run.arm, q[200:]).max() < 0.00003
-    assert exact.clearances_m(run.arm, q, run.cell.anatomy["ball"].wall(run.arm)).min() > 0.0041
-
-
-def test_a_franka_gets_its_payload_and_thresholds_and_recovers_only_on_request(panda):
-    fake = FakeFranka(rig.cell().start)
-    driver = panda(fake, lambda _: None)
-    for mode, reason in (("kUserStopped", "emergency stop"), ("kReflex", "reflex")):
-        fake.mode, driver.fault = mode, None
-        driver.spin()
-        assert reason in driver.fault and not fake.calls
-    driver.recovering = True
-    driver.spin()
-    assert driver.fault is None and "automatic_error_recovery" in fake.calls
-    assert fake.calls["set_load"][0] == 0.4 and fake.calls["set_collision_behavior"] == (
-        [10] * 7,
-        [10] * 7,
-        [15] * 6,
-        [15] * 6,
-    )
-    fake.mode = "kIdle"
-    driver.push(plans(0.002)[1][0]._replace(q=rig.cell().start + 0.1))
-    driver.spin()
-    assert "not where the arm is" in driver.fault and len(fake.log) == 3
-
-
-def test_the_loop_obeys_only_after_an_enable_and_stops_on_the_path_when_its_node_dies(panda):
-    run, commands = plans(0.4)
-    fake, readings, unsent = FakeFranka(run.cell.start), [], iter(commands)
-    node, link = map(franka_loop.Link, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-    loop, read_once, cycles = franka_loop.Loop(link, panda(fake, None)._arm, 0.002), fake.read_once, []
-
-    def cycle():
-        cycles.append(len(fake.log))
-        if node.end.fileno() >= 0 and len(cycles) % 2:
-            readings.extend(node.receive())
-            message = commands[-1] if len(cycles) < 9 else "enable" if len(cycles) == 9 else next(unsent, None)
-            node.end.close() if message is None else node.send(message)
-        return read_once()
-
-    fake.read_once = cycle
-    with link.end:
-        loop.run()
-    q = np.array(fake.log)
-    assert cycles[9] == 3 and not readings[0].enabled and readings[-1].moving and readings[-1].success_rate == 1
-    assert (q[-1] == q[-2]).all() and q[-1] == pytest.approx(commands[-1].positions(0.002)[-1], abs=2e-5)
-
-
-@pytest.mark.parametrize(("robot", "library", "advice"), [(5, 10, "robot: panda"), (9, 10, "libfranka 0.15")])
-def test_a_version_mismatch_comes_back_from_the_loop_with_what_is_needed(tmp_path, monkeypatch, robot, library, advice):
-    complaint = f"libfranka: Incompatible library version (server version: {robot}, library version: {library})."
-    binding = f"class RealtimeConfig:\n kIgnore = 1\ndef Robot(*_):\n raise RuntimeError({complaint!r})"
-    (tmp_path / "pylibfranka.py").write_text(binding)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    link = franka_loop.start(rig.cell(arm(backend="franka", address="127.0.0.1")).arms["a"], 0.002)
-    with link.end:
-        link.send("enable")  # which it never reads
-        (ended := select.poll()).register(link.end, select.POLLHUP)
-        assert ended.poll(100_000) and advice in next(link.receive())
-
-
 @pytest.mark.parametrize("skew", [-0.002, 0.002])
 def test_the_follower_keeps_its_lead_between_two_clocks_and_never_reverses(skew):
-    first = plans(0.002)[1][0]._replace(q=np.zeros(1), v=np.ones(1), bend=np.zeros(1))
+    first = StopPlan(np.zeros(1), np.ones(1), np.zeros(1), 1.0, 0.1)
     follower, path, sent = Follower(first, 0.002), [], 0
     for k in range(40_000):
         while sent < k / 2 * (1 + skew):
@@ -295,7 +160,7 @@ def test_nothing_is_sent_until_an_enable_and_each_starts_from_where_the_arm_is()
 
 
 def test_an_arm_that_is_slower_than_its_stick_stops_when_the_stick_does():
-    lab, tips = Lab(), []
+    lab, tips = Lab(limits={"joint_speed": 0.15}), []
     lab.go(0.1, "enable")
     for speed in (0.05, 0.0):
         for _ in range(50):

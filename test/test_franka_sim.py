@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -41,7 +43,7 @@ def discovery_as_in_a_lab(monkeypatch):
 def franka_sim(folder):
     with (folder / "server.log").open("w") as log:
         command = [SERVER, "--no-gripper", "--enforce-motion-limits", "--enforce-comm-constraints"]
-        server = subprocess.Popen(["chrt", "-f", "50", *command], stdout=log, stderr=log)
+        server = subprocess.Popen(["chrt", "-f", "70", *command], stdout=log, stderr=log)
         try:
             subprocess.run([SERVER.replace("run-franka-sim-server", "franka-sim-check"), "--timeout", "60"], check=True)
             yield server
@@ -63,6 +65,20 @@ def test_hostile_teleoperation_trips_no_reflex(tmp_path):
     with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL), "--script", script) as graph:
         dock(graph)
         score = graph.soak()
+    assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
+
+
+def test_a_robot_whose_clock_stalls_holds_the_controller_back(tmp_path):
+    with franka_sim(tmp_path) as server, Graph(tmp_path, "up", write_cell(tmp_path, CELL)) as graph:
+        dock(graph)
+        graph.aim("a", (0.55, 0.02, 0.0))
+        for _ in range(30):  # it loses a third of its time, which would leave it a second behind
+            server.send_signal(signal.SIGSTOP)
+            time.sleep(0.025)
+            server.send_signal(signal.SIGCONT)
+            graph.pause(0.04)
+        graph.status("a", lambda status: status.clearance < 0.005 or status.state == "fault")
+        score = graph.finish(interrupt=True)
     assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
 
 

@@ -5,7 +5,6 @@ import pytest
 
 import rig
 from keyhole import Guard, InputError
-from keyhole.episodes import exact
 from rig import START, Rig, arm, sphere
 
 DEEP = [0.53, 0.01, 0.0]
@@ -119,25 +118,13 @@ def test_a_lasting_error_is_corrected_and_keeps_the_arm_out_of_the_wall():
     assert tips[:, 2].min() > 0.02 + 0.04 + 0.0025 + 0.00395
 
 
-def test_an_arm_that_is_only_late_is_not_steered_off_its_port():
-    run = Rig(rig.cell(arm(backend="mujoco", limits={"tip_speed": 0.04})))
-    run.log *= 15
+@pytest.mark.parametrize(("late_steps", "tip_speed", "most_m"), [(40, 0.04, 0.00002), (80, 0.02, 0.0002)])
+def test_an_arm_that_is_only_late_is_not_steered_off_its_port(late_steps, tip_speed, most_m):
+    run = Rig(rig.cell(arm(backend="mujoco", limits={"tip_speed": tip_speed})))
+    run.log *= 30
     for k in range(2500):
-        run.log.append(run.guard.step(run.log[-40], [[0.5 + 0.03 * (-1) ** (k // 300), 0, 0.1]]).q)
-    assert run.guard.fault is None and np.ptp(run.tips[:, 0]) > 0.01 and run.port_error() < 0.00002
-
-
-def test_a_franka_goes_no_faster_than_keeps_its_port_with_any_joint_5_ms_out_of_step():
-    run = Rig(rig.cell(arm(backend="franka", address="192.0.2.1"), anatomy={"ball": sphere()}))
-    run.log = [rig.cell().start] * 3  # a real arm starts where it is
-    began = len(run.go([0.5, 0, 0.125], 1.5).log)
-    sideways = run.go([0.515, 0.01, 0.125], 7).tips[began:]
-    assert np.abs(sideways[:, 2] - 0.125).max() < 0.0003
-    assert sideways[-1] == pytest.approx([0.515, 0.01, 0.125], abs=1e-5)
-    run.go([0.5, 0, 0], 2).go([0.44, 0, 0], 3).assert_smooth()
-    ahead = np.diff(run.q, axis=0) * 500 * 0.005
-    worst_m = max(exact.port_errors_m(run.arm, run.q[1:] + ahead * joint).max() for joint in np.eye(7))
-    assert worst_m == pytest.approx(0.0005, rel=0.02)
+        run.log.append(run.guard.step(run.log[-late_steps], [[0.5 + 0.03 * (-1) ** (k // 300), 0, 0.1]]).q)
+    assert run.guard.fault is None and np.ptp(run.tips[:, 0]) > tip_speed / 4 and run.port_error() < most_m
 
 
 @pytest.mark.parametrize(

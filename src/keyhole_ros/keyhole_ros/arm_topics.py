@@ -13,9 +13,10 @@ from keyhole.guard import Step
 from keyhole.loop import topics
 from keyhole.loop.channel import Channel
 from keyhole.loop.controller import Controller, Status
+from keyhole.realtime import Every
 from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages
-from keyhole_ros.runtime import DEEP, KEPT, LATCHED, RELIABLE, Every, Process
+from keyhole_ros.runtime import DEEP, KEPT, LATCHED, RELIABLE, Process
 
 
 class ArmTopics:
@@ -43,7 +44,8 @@ class ArmTopics:
         )
         self._state, self._state_due = publisher(OperatingState, topics.GUARDED_STATE, LATCHED), Every(0.5)
         self._joints, self._opening = messages.JointStates(robot.joint_names), messages.JointStates(["jaw"])
-        self._status_message, self._stop_message, self._last_state = GuardStatus(), ServoWithStop(), ("", False)
+        self._plans = messages.StopPlans(len(robot.joint_names))
+        self._status_message, self._last_state = GuardStatus(), ("", False)
         listen(
             StringStamped,
             topics.GUARDED_COMMAND,
@@ -97,7 +99,7 @@ class ArmTopics:
 
     def command(self, time_ns: int, step: Step, stop: StopPlan | None = None) -> None:
         if self.with_stop is not None and stop is not None:
-            self.with_stop.publish(messages.servo_with_stop(self._stop_message, time_ns, stop.part(self.channel.part)))
+            self.with_stop.publish(self._plans.write(time_ns, stop.part(self.channel.part)))
         if self._jaw is not None:  # first, as the joints' command is what lets a simulation go on
             index = self.channel.arm.index
             self._jaw.publish(self._opening(time_ns, step.jaws[index : index + 1]))

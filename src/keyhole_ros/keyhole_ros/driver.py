@@ -10,10 +10,11 @@ from std_msgs.msg import String
 
 from keyhole.geometry.poses import Floats
 from keyhole.loop import topics
+from keyhole.realtime import Every
 from keyhole.robots.arm import Arm
 from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages
-from keyhole_ros.runtime import DEEP, LATCHED, RELIABLE, Every, Process, QoSProfile
+from keyhole_ros.runtime import DEEP, LATCHED, RELIABLE, Process, QoSProfile
 
 POSE_S = 0.01
 RECORDED = QoSProfile(depth=2000)
@@ -33,6 +34,7 @@ class Driver:
         self._state = node.create_publisher(OperatingState, f"{arm.name}/{topics.OPERATING_STATE}", LATCHED)
         self._error = node.create_publisher(String, f"{arm.name}/{topics.ERROR}", LATCHED)
         self._joints = messages.JointStates(arm.robot.joint_names, velocities=True)
+        self._plans = messages.StopPlans(len(arm.robot.joint_names))
         self._reported: object = None
         self._on_command, self.command_ns = on_command, 0
         node.listen(
@@ -42,12 +44,12 @@ class Driver:
             RELIABLE,
         )
         if on_command is not None:
-            node.listen(ServoWithStop, f"{arm.name}/{topics.SERVO_WITH_STOP}", self._on_servo, DEEP)
+            node.listen(ServoWithStop, f"{arm.name}/{topics.SERVO_WITH_STOP}", self._on_servo, DEEP, raw=True)
 
-    def _on_servo(self, message: ServoWithStop) -> None:
+    def _on_servo(self, data: bytes) -> None:
         # A bad command is a missing one, and the arm then runs the last good one's stop.
-        if self._on_command and (plan := messages.stop_plan(message, len(self.arm.robot.joint_names))):
-            self.command_ns = messages.nanoseconds(message.header.stamp)
+        if self._on_command and (command := self._plans.read(data)):
+            self.command_ns, plan = command
             self._on_command(plan)
 
     def publish(self, time_ns: int, position: Floats, velocity: Floats, repeated: bool = False) -> None:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 _STAMP, _AFTER_STAMP = struct.Struct("=iI"), 12
+_LITTLE_ENDIAN_CDR, _NO_FRAME = b"\0\1\0\0", b"\1\0\0\0"
 
 
 def nanoseconds(stamp: Time) -> int:
@@ -156,20 +157,31 @@ def flag(value: bool) -> Bool:
     return Bool(data=bool(value))
 
 
-def servo_with_stop(message: ServoWithStop, time_ns: int, plan: StopPlan) -> ServoWithStop:
-    """Refill `message`."""
-    message.position, message.velocity, message.bend = (array("d", values.tolist()) for values in plan[:3])
-    message.speed, message.drop = float(plan.speed), float(plan.drop)
-    return stamped(message, time_ns, "")
+class StopPlans:
+    """Serialised ServoWithStops for one arm, which name no frame."""
 
+    def __init__(self, joints: int) -> None:
+        self._joints, self._fields = joints, struct.Struct("<4siI8s" + 3 * f"I4x{joints}d" + "2d")
 
-def stop_plan(message: ServoWithStop, joints: int) -> StopPlan | None:
-    """None if it is not a sound plan for this many joints."""
-    if not len(message.position) == len(message.velocity) == len(message.bend) == joints:
-        return None
-    values = np.array([message.position, message.velocity, message.bend])
-    sound = math.isfinite(values.sum()) and 0 <= message.speed <= 1 and 1e-5 <= message.drop <= 1
-    return StopPlan(values[0], values[1], values[2], message.speed, message.drop) if sound else None
+    def write(self, time_ns: int, plan: StopPlan) -> bytes:
+        n, stamp = self._joints, divmod(int(time_ns), 1_000_000_000)
+        arrays = n, *plan.q.tolist(), n, *plan.v.tolist(), n, *plan.bend.tolist()
+        return self._fields.pack(_LITTLE_ENDIAN_CDR, *stamp, _NO_FRAME, *arrays, plan.speed, plan.drop)
+
+    def read(self, data: bytes) -> tuple[int, StopPlan] | None:
+        """The stamp [ns] and the plan. None if it is not a sound one for this many joints."""
+        n = self._joints
+        if len(data) != self._fields.size or not data.startswith(_NO_FRAME, _AFTER_STAMP):
+            message = deserialize_message(data, ServoWithStop)
+            arrays = [np.array(values) for values in (message.position, message.velocity, message.bend)]
+            plan = StopPlan._make((*arrays, message.speed, message.drop))
+            fits = all(len(values) == n for values in arrays)
+            return self.read(self.write(nanoseconds(message.header.stamp), plan)) if fits else None
+        _, whole_s, rest_ns, _, *values, speed, drop = self._fields.unpack(data)
+        if not (values[:: n + 1] == [n] * 3 and math.isfinite(sum(values)) and 0 <= speed <= 1 and 1e-5 <= drop <= 1):
+            return None
+        q, v, bend = np.array(values).reshape(3, -1)[:, 1:]
+        return whole_s * 1_000_000_000 + rest_ns, StopPlan(q, v, bend, speed, drop)
 
 
 def trajectory(start_ns: int, names: Sequence[str], t_s: Floats, q: Floats, v: Floats) -> JointTrajectory:

@@ -17,9 +17,10 @@ from keyhole.geometry.shapes import Mesh
 from keyhole.loop import topics
 from keyhole.loop.tissue_log import GUARDS
 from keyhole.loop.world import Plant
+from keyhole.realtime import Every
 from keyhole.robots.arm import Arm
 from keyhole_ros import messages
-from keyhole_ros.runtime import KEPT, LATCHED, RELIABLE, Every, Process
+from keyhole_ros.runtime import KEPT, LATCHED, RELIABLE, Process
 
 SURFACE_S, SURFACE_BYTES_PER_S = 1 / 30, 2e6  # a large skin is shown and recorded less often
 FACES_S = 1.0

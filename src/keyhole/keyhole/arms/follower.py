@@ -10,7 +10,7 @@ from keyhole.geometry.poses import Floats
 from keyhole.robots.stopping import StopPlan
 
 LEAD_S = 0.024  # of commands are kept in hand: the controller may be this late
-MAX_CLOCK_SKEW = 0.04  # a simulated robot on a busy machine runs some percent slow, and commands would pile up
+MAX_CLOCK_SKEW = 0.04
 SKEW_GAIN_PER_S, SKEW_LAG_S = 2.0, 0.2
 SILENCE_S = 0.1
 SMOOTHING_S = 0.022
@@ -47,12 +47,17 @@ class Follower:
     def finished(self) -> bool:
         return self._silent_s > SILENCE_S and self.at_rest
 
+    @property
+    def backlog_s(self) -> float:
+        """How much more it has in hand than it needs."""
+        return (len(self._points) - self._lead) * self._period_s
+
     def advance(self, dt: float) -> Floats:
         """Position, velocity and acceleration, shape (3, joints), `dt` further on."""
         points = self._points
         self._silent_s += dt
         # The two clocks differ a little, so the path is played a little faster or slower to keep the lead.
-        self._spare += min(1.0, dt / SKEW_LAG_S) * ((len(points) - self._lead) * self._period_s - self._spare)
+        self._spare += min(1.0, dt / SKEW_LAG_S) * (self.backlog_s - self._spare)
         rate = 1.0 + max(-MAX_CLOCK_SKEW, min(SKEW_GAIN_PER_S * self._spare, MAX_CLOCK_SKEW))
         self._phase += rate * dt / self._period_s
         while self._phase >= 1:

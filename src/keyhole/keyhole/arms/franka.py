@@ -2,9 +2,7 @@
 
 import importlib
 import importlib.util
-import math
 import re
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -28,9 +26,8 @@ PROTOCOLS = {
     5: ("4.2.1", "0.9.2"),
 }
 MAX_START_GAP_RAD = 0.01
-MAX_PATH_GAP_RAD = 0.003
+MAX_PATH_GAP_RAD = 0.03
 RESTING_RAD_PER_S = 1e-5
-MAX_LATE_S, MIN_WAIT_S = 0.001, 0.00015
 
 
 def require_binding(arm: Arm) -> None:
@@ -57,7 +54,7 @@ def explain_mismatch(text: str) -> str | None:
 
 
 class Franka:
-    """`exchange` is called every millisecond with the robot's state. It must be quick, and may call `push`."""
+    """`exchange` is called every 1 or 2 ms with the robot's state. It must be quick, and may call `push`."""
 
     def __init__(self, arm: Arm, period_s: float, exchange: Callable[[Any], None]) -> None:
         self._arm, self._period_s, self._exchange, self._stream = arm, period_s, exchange, Stream(arm.robot)
@@ -67,8 +64,8 @@ class Franka:
         self.recovering = False
         self.moving = False
         self.success_rate: float | None = None  # the robot's own figure for the last 100 cycles of this motion
-        self._cycles = 0
-        self._next: list[float] | None = None
+        self._cycles, self._unplayed_s = 0, 0.0
+        self._next: list[float] = []
         try:
             # The default refuses an ordinary kernel. The success rate says whether this one is good enough.
             self._robot = library.Robot(arm.spec.address, library.RealtimeConfig.kIgnore)
@@ -79,6 +76,10 @@ class Franka:
         if self.fault is None:
             self._follower = self._follower or Follower(command, self._period_s)
             self._follower.push(command)
+
+    @property
+    def backlog_s(self) -> float:
+        return self._follower.backlog_s if self._follower and not self._follower.starved else 0.0
 
     def stop(self, reason: str) -> None:
         """Run the checked stop, and take no command until `recovering` is set."""
@@ -110,81 +111,63 @@ class Franka:
             elif mode in ("Reflex", "UserStopped") or (self._follower and mode != "Idle"):
                 self.stop(_describe(mode))
             elif self._follower and self.fault is None:
-                self._move(np.array(state.q))
+                self._move(state.q)
         except Exception as error:  # a reflex, the emergency stop, or a refused command
             self.fault = " ".join(str(error).removeprefix("libfranka: ").split())[:300]
         self._follower = None if self.fault else self._follower
         self.moving, self.success_rate = False, None
 
-    def _move(self, q: Any) -> None:
+    def _move(self, q: list[float]) -> None:
         assert self._follower is not None
         if np.abs(self._follower.advance(0)[0] - q).max() > MAX_START_GAP_RAD:
             raise RuntimeError("the first command is not where the arm is")
-        self._stream.restart()
-        self.moving, self._cycles = True, 0
-        self._prepare(0.0, None)
+        self.moving, self._cycles, self._next = True, 0, self._stream.restart()
         if self._arm.spec.robot == "panda":  # libfranka 0.9.2 has only the callback interface
 
             def callback(state: Any, period: Any) -> Any:
                 command = self._answer(state, period.to_sec())
-                self._after_answer(state)
+                self._prepare(state, period.to_sec())
                 return command
 
-            self._robot.control_joint_position(callback, limit_rate=False, cutoff_frequency=1000.0)
+            self._robot.control_joint_velocity(callback, limit_rate=False, cutoff_frequency=1000.0)
         else:
-            self._answer_until_finished(
-                self._robot.start_joint_position_control(self._library.ControllerMode.JointImpedance)
-            )
+            control = self._robot.start_joint_velocity_control(self._library.ControllerMode.JointImpedance)
+            while True:
+                state, period = control.readOnce()
+                control.writeOnce(command := self._answer(state, period.to_sec()))
+                if command.motion_finished:
+                    break
+                self._prepare(state, period.to_sec())
         self._follower = None
 
-    def _answer_until_finished(self, control: Any) -> None:
-        """After a stall, only a state that was waited for is answered. A late answer undoes the robot's guesses."""
-        finished, in_step, last_s = False, True, math.inf
-        while not finished:
-            asked_s = time.monotonic()
-            state, period = control.readOnce()
-            period_s, waited = period.to_sec(), time.monotonic() - asked_s > MIN_WAIT_S
-            command, now_s = self._answer(state, period_s), time.monotonic()
-            in_step = now_s - last_s < period_s + MAX_LATE_S and (waited or (in_step and period_s < 1.5 * CYCLE_S))
-            if in_step:
-                control.writeOnce(command)
-                finished = command.motion_finished
-            last_s = now_s
-            self._after_answer(state)
-
-    def _prepare(self, elapsed_s: float, state: Any) -> None:
-        """Work out the next command: from the robot's `state`, or without one from the last command."""
-        assert self._follower is not None
-        path = self._follower.advance(elapsed_s)
-        view = None if state is None else (state.q_d, state.dq_d, state.ddq_d)
-        self._next = self._stream.step(None if self._follower.finished else path, view)
-        if self._next is not None and self._cycles % 10 == 0 and np.abs(path[0] - self._next).max() > MAX_PATH_GAP_RAD:
-            self.stop("the stream left the guarded path")
-
     def _answer(self, state: Any, period_s: float) -> Any:
-        """The answer is due within 300 µs, so it is ready beforehand, unless a cycle was missed."""
+        """The answer is due within 300 µs, so it is ready beforehand, unless the robot had to guess the last."""
         assert self._follower is not None
-        q_d = state.q_d
-        if period_s > 1.5 * CYCLE_S or not self._stream.continues(q_d):
-            self._prepare(max(0.0, period_s - CYCLE_S), state)
-        finished = (
+        dq_d, ddq_d = state.dq_d, state.ddq_d
+        self._next = self._stream.reconcile(dq_d, ddq_d, max(0, round(period_s / CYCLE_S) - 1)) or self._next
+        command = self._library.JointVelocities(self._next)
+        command.motion_finished = (
             self._follower.finished
-            and max(map(abs, state.dq_d)) < RESTING_RAD_PER_S
-            and max(map(abs, state.ddq_d)) < 0.01
+            and max(map(abs, dq_d + self._next)) < RESTING_RAD_PER_S
+            and max(map(abs, ddq_d)) < 0.01
         )
-        command = self._library.JointPositions(self._next)
-        command.motion_finished = finished
         return command
 
-    def _after_answer(self, state: Any) -> None:
+    def _prepare(self, state: Any, period_s: float) -> None:
+        """Work out the next answer."""
         assert self._follower is not None
-        self._cycles += 1
+        self._cycles, self._unplayed_s = self._cycles + 1, self._unplayed_s + period_s
         if self._cycles > 100:
             self.success_rate = state.control_command_success_rate
-        if self._follower.starved:
-            self.stop("the controller fell silent, and the arm braked by itself")
-        self._exchange(state)
-        self._prepare(CYCLE_S, None)
+        if self._unplayed_s > 1.5 * CYCLE_S:  # every second cycle: the stream smooths over more than that anyway
+            self._exchange(state)
+            path, q, self._unplayed_s = self._follower.advance(self._unplayed_s), state.q, 0.0
+            self._stream.aim(None if self._follower.finished else path, q)
+            if self._follower.starved:
+                self.stop("the controller fell silent, and the arm braked by itself")
+            if self._stream.error_rad > MAX_PATH_GAP_RAD:
+                self.stop("the arm left the guarded path")
+        self._next = self._stream.step()
 
 
 def _describe(mode: str) -> str:

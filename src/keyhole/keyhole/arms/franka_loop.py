@@ -16,6 +16,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keyhole import realtime
 from keyhole.arms.franka import Franka
 from keyhole.errors import InputError
@@ -35,10 +37,14 @@ class Reading(NamedTuple):
     moving: bool
     fault: str | None
     success_rate: float | None
+    backlog_s: float
 
 
 class Link:
-    """One end of the pair. Only the node and its own child hold them, so pickles are safe."""
+    """One end of the pair. Only the node and its own child hold them, so pickles are safe.
+
+    Plans and readings go as plain lists, which pickle ten times as fast as arrays and named tuples.
+    """
 
     def __init__(self, end: socket.socket) -> None:
         end.setblocking(False)
@@ -47,6 +53,9 @@ class Link:
     def send(self, message: object) -> None:
         with contextlib.suppress(BlockingIOError, ConnectionError):
             self.end.send(pickle.dumps(message))
+
+    def send_plan(self, plan: StopPlan) -> None:
+        self.send((plan.q.tolist(), plan.v.tolist(), plan.bend.tolist(), plan.speed, plan.drop))
 
     def receive(self) -> Iterator[Any]:
         while not self.closed:
@@ -62,7 +71,7 @@ class Link:
 
 
 def start(arm: Arm, period_s: float) -> Link:
-    """The link takes a `StopPlan` or a state command. It gives `Reading`s, and a text if the loop must end."""
+    """The link takes a `StopPlan` or a state command. It gives `Reading`s' fields, and a text if the loop must end."""
     mine, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with theirs:
         link, fd = Link(mine), theirs.fileno()
@@ -80,17 +89,16 @@ class Loop:
     def _exchange(self, state: Any) -> None:
         franka, now_ns = self._franka, time.monotonic_ns()
         for message in self._link.receive():
-            if isinstance(message, StopPlan):
+            if isinstance(message, tuple):
                 if self._enabled:
-                    franka.push(message)
+                    franka.push(StopPlan._make((*np.array(message[:3]), *message[3:])))
                 continue
             franka.recovering |= message == "enable" and bool(franka.fault or not self._enabled)
             self._enabled = message == "enable" or (self._enabled and message != "disable")
         if self._state_due(now_ns * 1e-9):
             enabled = self._enabled and not franka.recovering
-            self._link.send(
-                Reading(now_ns, state.q, state.dq, enabled, franka.moving, franka.fault, franka.success_rate)
-            )
+            more = franka.moving, franka.fault, franka.success_rate, franka.backlog_s
+            self._link.send((now_ns, state.q, state.dq, enabled, *more))
 
     def run(self) -> None:
         while not self._link.closed:  # a motion ends inside `spin`, and only at rest

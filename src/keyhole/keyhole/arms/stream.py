@@ -1,5 +1,10 @@
-"""A 1 kHz stream of joint positions that follows a path within a Franka's limits, whatever the path does."""
+"""A 1 kHz stream of joint velocities that keeps a Franka on a path, within its limits whatever the path does.
 
+The robot differentiates positions three times, so that a late one can be a reflex. Velocities bear a thousand
+times the error.
+"""
+
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,11 +14,10 @@ from keyhole.robots.robot import Robot
 
 CYCLE_S = 0.001
 ACCELERATION_SHARE = 0.6
-# Late commands are swapped for the robot's own guesses, which can multiply the jerk that it sees by ten.
-JERK_SHARE = 0.05
-SAME_RAD = 4e-7
-GAIN_PER_S = 40.0
-MAX_CORRECTION = 0.02  # rad/s
+JERK_SHARE, GUESS_SHARE = 0.05, 0.15  # of the limit on jerk: for the path, and for the robot's guess at a late command
+GAIN_PER_S = 10.0  # the robot integrates the stream for its joint impedance, which would ring at four times this
+DEAD_BAND_RAD = 0.0001  # what friction leaves is not hunted
+MAX_CORRECTED_RAD = 0.01
 
 
 class Stream:
@@ -25,47 +29,59 @@ class Stream:
         self._input, self._output = ruckig.InputParameter(count), ruckig.OutputParameter(count)
         self._input.control_interface = ruckig.ControlInterface.Velocity
         self._input.synchronization = ruckig.Synchronization.No
-        self._jerk = JERK_SHARE * robot.per_joint("jerk")[:count]
+        jerk = robot.per_joint("jerk")[:count]
         self._input.max_acceleration = (ACCELERATION_SHARE * robot.per_joint("acceleration")[:count]).tolist()
-        self._input.max_jerk = self._jerk.tolist()
-        self._speed = 0.95 * robot.chain.speed[:count]
-        self._last: list[float] | None = None
-        self._before: Sequence[float] | None = None
+        self._input.max_jerk = (JERK_SHARE * jerk).tolist()
+        self._slack = (GUESS_SHARE * jerk * CYCLE_S**2).tolist()
+        self._jerks, self._speeds = self._input.max_jerk, (0.95 * robot.chain.speed[:count]).tolist()
+        self._before = [0.0] * count
+        self.error_rad = 0.0  # of the joint that was farthest from the path
 
-    def restart(self) -> None:
-        self._last = self._before = None
-
-    def continues(self, q_d: Sequence[float]) -> bool:
-        """Whether the robot's last command is the one that the latest `step` went on from."""
-        return self._before is not None and max(abs(a - b) for a, b in zip(q_d, self._before, strict=True)) < SAME_RAD
-
-    def step(
-        self, path: Floats | None, view: tuple[list[float], list[float], list[float]] | None
-    ) -> list[float] | None:
-        """The command that follows the last, or follows the robot's `view` of it: `q_d`, `dq_d` and `ddq_d`.
-
-        `path` is the position, velocity and acceleration to be at by then. None means stop.
-        """
-        given = self._input
-        if view is not None:
-            q_d, dq_d, ddq_d = view
-            velocity = np.array(dq_d) + 0.5 * CYCLE_S * np.array(ddq_d)  # a backward difference is half a cycle old
-            given.current_position, given.current_velocity, given.current_acceleration = q_d, velocity.tolist(), ddq_d
-        elif self._last is None:
-            return None
-        else:
-            self._output.pass_to_input(given)  # finer than the robot's view, which is in single precision
-            q_d = self._last
-        self._before = q_d
+    def aim(self, path: Floats | None, q: Sequence[float]) -> None:
+        """`path` is the position, velocity and acceleration to have two cycles after `q` was measured. None stops."""
         if path is None:
-            given.target_velocity = [0.0] * len(q_d)
-        else:
-            error = path[0] - CYCLE_S * path[1] - q_d
-            correction = np.minimum(np.maximum(GAIN_PER_S * error, -MAX_CORRECTION), MAX_CORRECTION)
+            self._input.target_velocity, self.error_rad = [0.0] * len(q), 0.0
+            return
+        positions, velocities, accelerations = path.tolist()  # NumPy is slower on seven numbers
+        errors = [p - 2 * CYCLE_S * v - measured for p, v, measured in zip(positions, velocities, q, strict=True)]
+        self.error_rad = max(map(abs, errors))
+        # One gain for all, so that an arm which is late stays on its path.
+        gain_per_s, targets = GAIN_PER_S / max(1.0, self.error_rad / MAX_CORRECTED_RAD), []
+        for error, v, a, jerk, speed in zip(errors, velocities, accelerations, self._jerks, self._speeds, strict=True):
             # Where the path's speed would level off. Given an acceleration to end at, Ruckig swings out to meet it.
-            level = path[1] + path[2] * np.abs(path[2]) / (2 * self._jerk) + correction
-            given.target_velocity = np.minimum(np.maximum(level, -self._speed), self._speed).tolist()
+            target = v + a * abs(a) / (2 * jerk)
+            if abs(error) > DEAD_BAND_RAD:
+                target += gain_per_s * (error - math.copysign(DEAD_BAND_RAD, error))
+            targets.append(target if abs(target) < speed else math.copysign(speed, target))
+        self._input.target_velocity = targets
+
+    def step(self) -> list[float]:
+        """The command that follows the last."""
+        output = self._output
+        return self._step_from(output.new_velocity, output.new_acceleration)
+
+    def restart(self) -> list[float]:
+        """The first command, from rest."""
+        self._input.target_velocity = rest = [0.0] * len(self._slack)
+        return self._step_from(rest, rest)
+
+    def reconcile(self, dq_d: list[float], ddq_d: list[float], missed: int) -> list[float] | None:
+        """A command in place of the latest, if the robot had to guess the ones before it and that now matters."""
+        if not missed and all(abs(a - b) < s for a, b, s in zip(dq_d, self._before, self._slack, strict=True)):
+            return None
+        # It guesses at constant acceleration. A view beyond the reach of that has been overtaken by a late command.
+        slack, acceleration = np.array(self._slack), np.array(self._input.current_acceleration)
+        velocity = _within(dq_d, self._before + missed * CYCLE_S * acceleration, (missed + 2) * slack)
+        return self._step_from(velocity, _within(ddq_d, acceleration, 1.5 * slack / CYCLE_S))
+
+    def _step_from(self, velocity: list[float], acceleration: list[float]) -> list[float]:
+        given = self._input
+        self._before = given.current_velocity = velocity
+        given.current_acceleration = acceleration
         self._generator.reset()
         self._generator.update(given, self._output)
-        self._last = self._output.new_position
-        return self._last
+        return self._output.new_velocity
+
+
+def _within(values: list[float], centre: Floats, reach: Floats) -> list[float]:
+    return np.minimum(np.maximum(values, centre - reach), centre + reach).tolist()

@@ -1,10 +1,11 @@
-"""Telling an arm that is late from one that is off its path, and how fast joints may go to stay in step."""
+"""Telling an arm that is late from one that is off its path."""
 
 import math
 
-from keyhole.compiled import Array, Record, inner, small
+from keyhole.compiled import Array, Record, inner
 from keyhole.geometry.vectors import clip
 from keyhole.guard.records import TRAIL
+from keyhole.guard.task import dot_over
 
 MAX_LAG_S = 0.1
 
@@ -26,9 +27,13 @@ def extend_trail(core: Record) -> None:
 
 
 @inner
-def off_trail(core: Record, arm: Record, q: Array, error: Array) -> None:
-    """Leave in `error` how far `q` is from the nearest of the recent commands, all of which were checked."""
-    first, end, least = arm.first, arm.first + arm.joints, math.inf
+def off_trail(core: Record, arm: Record, q: Array, error: Array) -> bool:
+    """Leave in `error` how far `q` is from the nearest of the recent commands, all of which were checked.
+
+    `error` comes as that from the last one. True if the oldest is clearly the nearest: the rest may be more delay.
+    """
+    first, end, least, oldest = arm.first, arm.first + arm.joints, math.inf, False
+    whole = dot_over(error, error, first, end)
     for k in range(core.trail_count):
         newer, older = core.trail[(core.trail_head - k) % TRAIL], core.trail[(core.trail_head - k - 1) % TRAIL]
         length, projection, squared = 1e-24, 0.0, 0.0
@@ -38,13 +43,7 @@ def off_trail(core: Record, arm: Record, q: Array, error: Array) -> None:
         u = clip(projection / length, 0.0, 1.0)
         squared += u * (u * length - 2.0 * projection)
         if squared < least:
-            least = squared
+            least, oldest = squared, k == core.trail_count - 1 and u == 1.0
             for j in range(first, end):
                 error[j] = q[j] - newer[j] - u * (older[j] - newer[j])
-
-
-@small
-def speed_in_step(arm: Record, j: int) -> float:
-    """The speed at which this joint, `skew_s` out of step with the rest, takes the shaft to its port's edge."""
-    lever = math.sqrt(arm.rows[3, j] ** 2 + arm.rows[4, j] ** 2)
-    return arm.port_tolerance / (arm.skew_s * lever) if lever > 0.0 else math.inf
+    return oldest and least < 0.7 * whole

@@ -127,7 +127,6 @@ class Layout:
         state["has_port"], state["port"], state["straight"] = held, point if held else 0, straight
         state["port_rows"] = 2 * (held and not arm.robot.sheet.remote_centre)
         state["turns_freely"] = arm.robot.wristed or not held
-        state["skew_s"] = 0.0 if straight else arm.servo.skew_s  # the way in and out is slow, and must never be barred
         state["port_error"] = state["committed_port_error"] = 0
 
     def _add_rule(self, name: str, rule: Rule) -> None:

@@ -9,7 +9,6 @@ import math
 from keyhole.compiled import Array, Record, inner, small
 from keyhole.geometry.vectors import ZERO, Vec, along, between, clip, cross, dot, norm, row, scale, sub, unit, vec
 from keyhole.guard.deflection import find_loads
-from keyhole.guard.lag import speed_in_step
 from keyhole.guard.records import FOLLOWING, FULL_TURN, NO_TURN, UNBOUNDED
 from keyhole.guard.targets import approach_speed, gain_per_s, wanted_spin, wanted_velocity
 from keyhole.guard.task import POSTURE_STEPS, across, dot_over, find_posture, tip_column, tip_motion
@@ -84,7 +83,7 @@ def _limit_joints(core: Record, arm: Record) -> None:
         qp.witness[j] = clip(qp.witness[j], slowest, fastest)
         # Speeding up lengthens the stop, so it waits while a row asks for more than braking gives.
         speed = min(
-            min(joint.speed, speed_in_step(arm, j)) if arm.skew_s else joint.speed,
+            joint.speed,
             (min(arm.cap_s, arm.stop_s) if qp.was_behind and not qp.pushed else arm.cap_s) * joint.acceleration,
         )
         # One joint that nears its limit can slow faster than all of them together.

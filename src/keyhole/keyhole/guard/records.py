@@ -81,18 +81,17 @@ ARM = record(
     has_port=bool, port_rows=INDEX, port=3, port_axis=3, port_tolerance=float, port_share=float,
     hole_diameter=float, shaft_diameter=float, turns_freely=bool, straight=bool, real=bool,
     tip_speed=float, settle_s=float, reaction_s=float, delay_s=float, min_manipulability=float,
-    load_rows=INDEX, port_budget=float, allowance=float, skew_s=float,
+    load_rows=INDEX, port_budget=float, allowance=float,
     # The request.
     state=int, silent_s=float, zero_roll=(3, 3), request=3, target=3, trend=TREND, guide=GUIDE, tracked=bool,
     turn=int, orientation=(3, 3), last_orientation=(3, 3), turn_trend=TREND, turn_tracked=bool, jaw=float,
-    cruise=float,
     # The task at the candidate command: the tip's three rows, then the port's two.
     tip=3, committed_tip=3, tip_axes=(3, 3), rows=(5, VARIABLES), bias=5, factor=(6, 6),
     port_error=2, committed_port_error=2, drift_share=float, stop_s=float, cap_s=float,
     loads=(LOAD_ROWS, VARIABLES), slowing_per_s=float,
     posture=VARIABLES, manipulability=float, manipulability_gradient=VARIABLES,
     # From measurement.
-    tracking_error=float, measured_port_error=float, pad=float, pierced=bool, unresponsive=bool,
+    tracking_error=float, measured_port_error=float, pad=float, pierced=bool, unresponsive=bool, overdue=bool,
 )  # fmt: skip
 
 # DAQP's DAQPProblem and DAQPResult.

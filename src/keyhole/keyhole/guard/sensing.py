@@ -50,11 +50,12 @@ def read_joints(core: Record, a: int) -> None:
     arm.unresponsive = frozen and (sent or arm.unresponsive)
     arm.pad *= 1.0 - core.dt / PAD_DECAY_S
     arm.tracking_error, x, y = 0.0, arm.port_error[0], arm.port_error[1]
+    arm.overdue = False
     if not exact:
         place(core.frames, arm.first_frame, arm.end_frame, q, core.other_poses)
         arm.tracking_error = norm(sub(tip_in(arm, core.other_poses), vec(arm.tip)))
         x, y = port_error_in(core, arm, core.other_poses)
-        off_trail(core, arm, q, error)
+        arm.overdue = off_trail(core, arm, q, error)
         for j in range(first, end):
             if abs(error[j]) > core.joints[j].max_error:
                 latch(core, records.TRACKING, a)
@@ -129,8 +130,8 @@ def update_trim(core: Record, arm: Record, error: Array) -> None:
     """Offset the command, slowly and by little, against a lasting error such as a payload's sag."""
     for j in range(arm.first, arm.first + arm.joints):
         joint, wanted = core.joints[j], 0.0
-        if arm.state == FOLLOWING and not arm.unresponsive:
-            band = TRIM_DEAD_BAND * joint.max_trim + arm.skew_s * abs(core.v[j])
+        if arm.state == FOLLOWING and not (arm.unresponsive or arm.overdue):
+            band = TRIM_DEAD_BAND * joint.max_trim
             wanted = clip(error[j], -band, band) - error[j]
             wanted = TRIM_GAIN_PER_S * clip(wanted, -joint.max_trim - joint.trim, joint.max_trim - joint.trim)
         change = TRIM_ACCELERATION_SHARE * joint.acceleration * core.dt

@@ -23,11 +23,10 @@ from keyhole.geometry.vectors import (
     vec,
 )
 from keyhole.guard.deflection import load_of
-from keyhole.guard.lag import speed_in_step
 from keyhole.guard.records import FULL_TURN, waypoint_at
 from keyhole.guard.task import invert, orient_tip
 
-CRUISE_SHARE = 0.98  # of a speed limit
+CRUISE_SHARE = 0.98  # of the tip's speed limit
 FARTHEST_M = 1e6  # any finite target is followed, and none may overflow
 STEADY_M_PER_S2, STEADY_RAD_PER_S2 = 5.0, 100.0  # a target that changes speed faster has jumped
 TURN_ACCELERATION_SHARE = 0.3
@@ -81,7 +80,7 @@ def _guided(arm: Record, request: Vec, dt: float) -> Vec:
     guide = arm.guide
     if not guide.started:
         guide.length, guide.started = _arc_length_nearest(guide, vec(arm.tip)), True
-    stride = arm.cruise * dt
+    stride = CRUISE_SHARE * arm.tip_speed * dt
     guide.length += clip(_arc_length_nearest(guide, request) - guide.length, -stride, stride)
     k = 0
     while k < guide.count - 2 and waypoint_at(guide.address, k + 1).length < guide.length:
@@ -110,12 +109,6 @@ def wanted_velocity(core: Record, arm: Record) -> Vec:
         load = max(load, abs(joint_speeds[j]) / core.joints[j].acceleration)
     speed = approach_speed(distance, 0.5 / load, gain_per_s(arm, dt))
     wanted = along(ahead, direction, speed)
-    if arm.skew_s:
-        # Slowed here and not only by the joints' bounds, so that the tip keeps its direction.
-        invert(core, arm, unit(wanted)[0], (0.0, 0.0), joint_speeds)
-        for j in range(arm.first, arm.end):
-            cruise = min(cruise, CRUISE_SHARE * speed_in_step(arm, j) / max(abs(joint_speeds[j]), 1e-9))
-    arm.cruise = cruise
     return along(_limited(wanted, cruise), vec(arm.bias), -0.5 * dt)
 
 

@@ -8,6 +8,7 @@ MEASURED_JS, SERVO_JP, MEASURED_CP = "measured_js", "servo_jp", "measured_cp"
 JAW_MEASURED_JS, JAW_SERVO_JP = "jaw/measured_js", "jaw/servo_jp"
 OPERATING_STATE, STATE_COMMAND, ERROR = "operating_state", "state_command", "error"
 SERVO_WITH_STOP = "servo_with_stop"  # servo_jp again, with the checked stop that follows it
+BUSY_UNTIL = "busy_until"  # a driver that has fallen behind needs no command before this time
 
 MTM_FORCE = "body/servo_cf"
 

@@ -23,14 +23,13 @@ class Servo(NamedTuple):
     allowance_m: float = 0.00025  # added to its margins before any error is measured
     port_share: float = 0.7  # of a port's tolerance, which accelerating may use up
     acceleration: float = math.inf  # rad/s²
-    skew_s: float = 0.0  # by which one joint can get ahead of the others, or behind them
 
 
 SERVOS = {
     "ideal": Servo(allowance_m=0.0),
     "dvrk": Servo(allowance_m=0.0006),  # its commands come late or not at all, and its joints lag unequally
     # Its driver's smoothing takes some of the port, and brings a reversal of this within the jerk that it uses.
-    "franka": Servo(port_share=0.45, acceleration=2.0, skew_s=0.005),
+    "franka": Servo(port_share=0.45, acceleration=2.0),
 }
 
 

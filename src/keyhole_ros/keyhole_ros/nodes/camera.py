@@ -13,9 +13,10 @@ from keyhole.geometry.raster import Pinhole
 from keyhole.geometry.shapes import Mesh
 from keyhole.loop import topics
 from keyhole.loop.viewing import camera_view
+from keyhole.realtime import Every
 from keyhole_ros import messages, runtime, tissue_topics
 from keyhole_ros.camera_topics import CameraTopics
-from keyhole_ros.runtime import NEWEST, Every, Process
+from keyhole_ros.runtime import NEWEST, Process
 
 NAP_S = 0.005
 

@@ -11,12 +11,13 @@ from keyhole.capture.feed import Feed
 from keyhole.errors import InputError
 from keyhole.geometry.poses import pose
 from keyhole.loop.topics import WORLD
+from keyhole.realtime import Every
 from keyhole.spec.camera import CameraSpec, chosen
 from keyhole.spec.cell_file import CellSpec
 from keyhole.spec.reading import check
 from keyhole_ros import messages, runtime
 from keyhole_ros.camera_topics import CameraTopics
-from keyhole_ros.runtime import LATCHED, Every, Process
+from keyhole_ros.runtime import LATCHED, Process
 
 DISCOVERY_S = 1.0  # before a recording plays, so that those who wait for it miss none of it
 

@@ -17,9 +17,10 @@ from keyhole.cell import Cell
 from keyhole.console import access, panel, view
 from keyhole.geometry.shapes import Mesh
 from keyhole.loop import drawing, topics
+from keyhole.realtime import Every
 from keyhole_ros import messages, runtime, tissue_topics
 from keyhole_ros.operating import Operating
-from keyhole_ros.runtime import LATCHED, NEWEST, RELIABLE, Every, Process
+from keyhole_ros.runtime import LATCHED, NEWEST, RELIABLE, Process
 
 PERIOD_S, VIEW_S, PANEL_S, PLOTS_S = 0.02, 0.05, 0.15, 0.5
 IMAGES = {"Camera": "camera/camera/color/image_raw", "X-ray": "carm/image_raw"}

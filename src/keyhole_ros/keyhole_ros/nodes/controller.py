@@ -8,6 +8,7 @@ from typing import Any
 
 from keyhole_msgs.msg import Surface
 from keyhole_msgs.srv import SelectFixtures
+from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
 
 from keyhole import realtime
@@ -15,14 +16,16 @@ from keyhole.cell import Cell
 from keyhole.loop import topics
 from keyhole.loop.controller import Controller, Status
 from keyhole.loop.world import READING_S
+from keyhole.realtime import Every
 from keyhole_ros import messages, runtime, tissue_topics
 from keyhole_ros.anatomy_poses import AnatomyPoses
 from keyhole_ros.arm_topics import ArmTopics
-from keyhole_ros.runtime import ANY, RELIABLE, Every, Process, wall_ns
+from keyhole_ros.runtime import ANY, RELIABLE, Process, wall_ns
 
 STATUS_S, DIAGNOSTICS_S, GRAPH_S = 0.02, 1.0, 0.25
 MAX_STOP_S = 5.0
-MAX_CATCH_UP_NS = 200_000_000
+MAX_CATCH_UP_NS, MAX_PAUSE_NS = 200_000_000, 20_000_000
+OVERSLEEP_NS = 2_000_000  # waking costs more than a step does, and a Franka's driver has commands in hand
 DISCOVERY_S = 1.0  # before real arms are enabled, so that a second publisher is seen first
 SILENT_S = 1.0  # of the wall clock without a simulator's states, after which a closing graph has no arm to stop
 
@@ -39,6 +42,10 @@ class ControllerNode(Process):
         self._poses = AnatomyPoses(self, self._controller)
         for name in (name for name in cell.tissue if cell.rules[name]):
             self.listen(Surface, topics.tissue_wall(name), partial(self._on_surface, name), RELIABLE)
+        frankas = [name for name, arm in cell.arms.items() if arm.spec.backend == "franka"]
+        for name in frankas:
+            self.listen(Clock, f"{name}/{topics.BUSY_UNTIL}", self._on_busy)
+        self._busy_until_ns, self._oversleep_ns = 0, OVERSLEEP_NS * (len(frankas) == len(cell.arms))
         self._deferred: Callable[[], None] | None = None
         on_joints, qos = (self._on_simulated_joints, RELIABLE) if self._lockstep else (self._on_joints, ANY)
         for name in cell.arms:  # last, so that a step sees every target that came with its joint states
@@ -73,6 +80,10 @@ class ControllerNode(Process):
         if deferred is not None:
             deferred()
 
+    def _on_busy(self, message: Clock) -> None:
+        until_ns = min(messages.nanoseconds(message.clock), wall_ns() + MAX_PAUSE_NS)
+        self._busy_until_ns = max(self._busy_until_ns, until_ns)
+
     def _on_joints(self, arm: str, read: messages.JointReader, data: bytes, _: Any) -> None:
         stamp_ns, names, positions = read(data)
         spec = self._controller.cell.spec.arms[arm]
@@ -103,10 +114,11 @@ class ControllerNode(Process):
             self._after_step()
 
     def _tick(self) -> None:
-        """One period of the wall clock. Late steps are made up at once, which the drivers' queues absorb."""
-        controller = self._controller
-        due_ns = max(self._time_ns + round(1e9 * controller.cell.period_s), wall_ns() - MAX_CATCH_UP_NS)
-        time.sleep(max(0, due_ns - wall_ns()) * 1e-9)
+        """One period of the wall clock. Late steps are made up at once, unless a driver has enough in hand."""
+        controller, now_ns = self._controller, wall_ns()
+        due_ns = max(self._time_ns + round(1e9 * controller.cell.period_s), now_ns - MAX_CATCH_UP_NS)
+        if (due_ns := max(due_ns, self._busy_until_ns)) > now_ns:
+            time.sleep((due_ns - now_ns + self._oversleep_ns) * 1e-9)
         self.wait(0)
         self._poses.look_up()
         self._time_ns = due_ns

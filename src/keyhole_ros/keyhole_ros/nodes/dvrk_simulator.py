@@ -16,8 +16,9 @@ from keyhole.arms.simulated_dvrk import MOTOR_JOINTS, WARNING_S, Device, Link, M
 from keyhole.cell import Cell
 from keyhole.geometry.poses import Floats, pose_from_quaternion
 from keyhole.loop import topics
+from keyhole.realtime import Every
 from keyhole_ros import messages, runtime
-from keyhole_ros.runtime import DEEP, DurabilityPolicy, Every, Process, QoSProfile, wall_ns
+from keyhole_ros.runtime import DEEP, DurabilityPolicy, Process, QoSProfile, wall_ns
 
 PERIOD_S = 0.002
 EVENT = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)

@@ -7,9 +7,10 @@ from sensor_msgs.msg import Joy, JoyFeedback
 
 from keyhole.cell import Cell
 from keyhole.loop.handles import Handheld
+from keyhole.realtime import Every
 from keyhole_ros import messages, runtime
 from keyhole_ros.operating import Operating
-from keyhole_ros.runtime import NEWEST, RELIABLE, Every, Process
+from keyhole_ros.runtime import NEWEST, RELIABLE, Process
 
 PERIOD_S, RUMBLE_S = 0.02, 0.1
 

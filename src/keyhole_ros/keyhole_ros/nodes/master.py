@@ -15,8 +15,9 @@ from keyhole.cell import Cell
 from keyhole.geometry.poses import Floats
 from keyhole.loop import topics
 from keyhole.loop.master import STALE_S, Master
+from keyhole.realtime import Every
 from keyhole_ros import messages, runtime
-from keyhole_ros.runtime import LATCHED, RELIABLE, Every, Process, wall_ns
+from keyhole_ros.runtime import LATCHED, RELIABLE, Process, wall_ns
 
 PRESSED = 1  # 2 is a quick tap, after which the pedal is up
 REPEAT_S = 0.2  # the dVRK can lose a command

@@ -18,10 +18,11 @@ from keyhole.learning.contract import APPENDIX, RATE_HZ, Array, Observation
 from keyhole.learning.hands import Hands
 from keyhole.learning.pilot import Pilot
 from keyhole.loop import catheter_topics, topics
+from keyhole.realtime import Every
 from keyhole.spec.cell_file import CellSpec
 from keyhole_ros import catheter_messages, messages, runtime, tissue_topics
 from keyhole_ros.operating import STALE_S, Operating
-from keyhole_ros.runtime import ANY, LATCHED, RELIABLE, Every, Process, QoSProfile, wall_ns
+from keyhole_ros.runtime import ANY, LATCHED, RELIABLE, Process, QoSProfile, wall_ns
 
 NAP_S, SILENCE_S = 0.004, 30.0
 LAST_IMAGE = QoSProfile(depth=1)  # reliable: one lost fragment would lose the frame

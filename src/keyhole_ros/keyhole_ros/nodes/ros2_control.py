@@ -9,10 +9,11 @@ from trajectory_msgs.msg import JointTrajectory
 from keyhole import realtime
 from keyhole.arms.trajectory import TrajectoryStream, is_torn
 from keyhole.cell import Cell
+from keyhole.realtime import Every
 from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages, runtime
 from keyhole_ros.driver import Driver
-from keyhole_ros.runtime import RELIABLE, Every, Process, wall_ns
+from keyhole_ros.runtime import RELIABLE, Process, wall_ns
 
 
 class Ros2ControlNode(Process):

@@ -15,9 +15,10 @@ from keyhole.cell import Cell
 from keyhole.geometry.poses import pose
 from keyhole.geometry.shapes import Mesh
 from keyhole.loop import drawing, topics
+from keyhole.realtime import Every
 from keyhole.robots import description
 from keyhole_ros import markers, messages, runtime, tissue_topics
-from keyhole_ros.runtime import LATCHED, NEWEST, RELIABLE, Every, Process, QoSProfile
+from keyhole_ros.runtime import LATCHED, NEWEST, RELIABLE, Process, QoSProfile
 
 PERIOD_S, TISSUE_S = 1 / 30, 0.1
 

@@ -15,11 +15,12 @@ from keyhole.cell import Cell
 from keyhole.guard.sensing import STALE_S
 from keyhole.loop import topics
 from keyhole.loop.world import Plant
+from keyhole.realtime import Every
 from keyhole.robots.arm import Arm
 from keyhole.robots.stopping import StopPlan
 from keyhole_ros import messages, runtime
 from keyhole_ros.driver import RECORDED, Driver
-from keyhole_ros.runtime import RELIABLE, Every, Process, wall_ns
+from keyhole_ros.runtime import RELIABLE, Process, wall_ns
 from keyhole_ros.tissue_topics import TissueTopics
 
 SLOW_TOPICS_S = 0.01  # /clock and organs' poses
