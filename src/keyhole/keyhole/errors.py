@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from pathlib import Path
 
+MAX_GZIP_RATIO = 1100  # gzip stops at 1032 to 1, so a file that declares more is lying
+
 
 class InputError(ValueError):
     """Input that Keyhole refuses. The message names the file or argument, and the cause."""

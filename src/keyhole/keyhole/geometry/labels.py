@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from keyhole.errors import InputError, require_file, unknown
+from keyhole.errors import MAX_GZIP_RATIO, InputError, require_file, unknown
 from keyhole.geometry.mesh_files import MAX_BYTES, check_size
 from keyhole.geometry.poses import Floats, moved, pose
 from keyhole.geometry.shapes import Mesh, triangulated
 from keyhole.spec.values import METRES_PER_UNIT
 
 MAX_VOXELS = 600_000_000
-MAX_GZIP_RATIO = 1100
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,15 +16,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from keyhole.errors import InputError, require_file
+from keyhole.errors import MAX_GZIP_RATIO, InputError, require_file
 from keyhole.learning.contract import MAX_STEPS, RATE_HZ, Array, Contract, contract_of, joined
 from keyhole.learning.files import require_version
 
 VERSION = 1
 FILE = "episodes.hdf5"
 MAX_BYTES, MAX_ROW_VALUES, MAX_CHUNK_BYTES = 10**13, 2048 * 2048 * 3, 256_000_000
-# A small file can declare huge arrays. Numbers are read into memory, and hardly compress; gzip stops at 1032 to 1.
-FREE_BYTES, MAX_NUMBER_RATIO, MAX_IMAGE_RATIO = 100_000_000, 20, 1100
+# A small file can declare huge arrays. Numbers are read into memory, and hardly compress.
+FREE_BYTES, MAX_NUMBER_RATIO = 100_000_000, 20
 WORKFLOWS = {"catheter": "endoluminal_navigation", "catheter_arm": "endoluminal_navigation_arm"}
 LABELS = "expert_actions"
 _PACKED = {"compression": "gzip", "compression_opts": 4, "shuffle": True}
@@ -198,7 +198,7 @@ class Demo:
         }
         if camera in found and (found[camera].dtype != np.uint8 or found[camera].shape[3:] != (3,)):
             raise InputError(f"{self.where}: obs/{camera} must be uint8, with the shape (steps, height, width, 3)")
-        return {name: self._allowance.spend(frames, MAX_IMAGE_RATIO) for name, frames in found.items()}
+        return {name: self._allowance.spend(frames, MAX_GZIP_RATIO) for name, frames in found.items()}
 
     def segments(self) -> list[dict[str, Any]]:
         found, keys = self._group.get("segments"), ("node", "task_id", "start", "end")
