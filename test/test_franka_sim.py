@@ -43,9 +43,12 @@ def discovery_as_in_a_lab(monkeypatch):
 def franka_sim(folder):
     with (folder / "server.log").open("w") as log:
         command = [SERVER, "--no-gripper", "--enforce-motion-limits", "--enforce-comm-constraints"]
-        server = subprocess.Popen(["chrt", "-f", "70", *command], stdout=log, stderr=log)
+        own = os.environ | {"PYTHONPATH": ""}  # a sourced workspace would give it another NumPy
+        # Above every node, as a robot has a computer of its own.
+        server = subprocess.Popen(["chrt", "-f", "70", *command], stdout=log, stderr=log, env=own)
         try:
-            subprocess.run([SERVER.replace("run-franka-sim-server", "franka-sim-check"), "--timeout", "60"], check=True)
+            check = SERVER.replace("run-franka-sim-server", "franka-sim-check")
+            subprocess.run([check, "--timeout", "60"], check=True, env=own)
             yield server
         finally:
             server.kill()
