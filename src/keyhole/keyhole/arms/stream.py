@@ -17,7 +17,6 @@ ACCELERATION_SHARE = 0.6
 JERK_SHARE, GUESS_SHARE = 0.05, 0.15  # of the limit on jerk: for the path, and for the robot's guess at a late command
 GAIN_PER_S = 10.0  # the robot integrates the stream for its joint impedance, which would ring at four times this
 DEAD_BAND_RAD = 0.0001  # what friction leaves is not hunted
-MAX_CORRECTED_RAD = 0.01
 
 
 class Stream:
@@ -44,14 +43,12 @@ class Stream:
             return
         positions, velocities, accelerations = path.tolist()  # NumPy is slower on seven numbers
         errors = [p - 2 * CYCLE_S * v - measured for p, v, measured in zip(positions, velocities, q, strict=True)]
-        self.error_rad = max(map(abs, errors))
-        # One gain for all, so that an arm which is late stays on its path.
-        gain_per_s, targets = GAIN_PER_S / max(1.0, self.error_rad / MAX_CORRECTED_RAD), []
+        self.error_rad, targets = max(map(abs, errors)), []
         for error, v, a, jerk, speed in zip(errors, velocities, accelerations, self._jerks, self._speeds, strict=True):
             # Where the path's speed would level off. Given an acceleration to end at, Ruckig swings out to meet it.
             target = v + a * abs(a) / (2 * jerk)
             if abs(error) > DEAD_BAND_RAD:
-                target += gain_per_s * (error - math.copysign(DEAD_BAND_RAD, error))
+                target += GAIN_PER_S * (error - math.copysign(DEAD_BAND_RAD, error))
             targets.append(target if abs(target) < speed else math.copysign(speed, target))
         self._input.target_velocity = targets
 
