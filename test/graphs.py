@@ -181,6 +181,13 @@ class Graph(Client):
         self.close()
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def free_domain():
     domain = isolation.claim_domain()
     isolation._claims.pop().close()

@@ -5,10 +5,9 @@ import sys
 from contextlib import contextmanager
 
 import numpy as np
-import psutil
 import pytest
 
-from graphs import Graph, hostile_script, write_cell
+from graphs import Graph, has_ended, hostile_script, write_cell
 
 from geometry_msgs.msg import PoseStamped, WrenchStamped  # isort: skip
 from keyhole_msgs.msg import GuardStatus  # isort: skip
@@ -45,13 +44,6 @@ def lab(folder, *options, cell=CELL, homed=True, **parameters):
         finally:
             dvrk.kill()
             dvrk.wait()
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def press(graph, pedal, value=1):
@@ -126,6 +118,21 @@ def test_hostile_teleoperation_passes_with_delay_and_loss(tmp_path):
     with lab(tmp_path, "--enable", "--script", script, cell=cell, delay=0.02, loss=0.05, period=0.005) as graph:
         score = graph.soak()
     assert score["failures"] == [] and score["arms"]["PSM1"]["min_clearance"] < 0.005
+
+
+def test_after_the_controller_stalls_its_late_commands_do_not_come_at_once(tmp_path):
+    with lab(tmp_path, "--enable") as graph:
+        sent_ns = []
+        graph.node.create_subscription(
+            JointState, "/PSM1/servo_jp", lambda _, info: sent_ns.append(info["source_timestamp"]), 1000
+        )
+        graph.until(lambda: sent_ns)
+        (controller := graph.nodes()["controller"]).suspend()
+        graph.pause(0.15)
+        controller.resume()
+        wanted = len(sent_ns) + 60
+        graph.until(lambda: len(sent_ns) > wanted)
+    assert np.subtract(sent_ns[20:], sent_ns[:-20]).min() * 1e-9 > 19 * 0.75 / CELL["rate"]
 
 
 def test_a_quick_tap_is_not_a_held_pedal_and_both_versions_pedals_work(tmp_path):

@@ -26,6 +26,7 @@ STATUS_S, DIAGNOSTICS_S, GRAPH_S = 0.02, 1.0, 0.25
 MAX_STOP_S = 5.0
 MAX_CATCH_UP_NS, MAX_PAUSE_NS = 200_000_000, 20_000_000
 OVERSLEEP_NS = 2_000_000  # waking costs more than a step does, and a Franka's driver has commands in hand
+DVRK_GAP = 0.75  # of a period, at least, between commands: a dVRK has no queue, and would leap through late ones
 DISCOVERY_S = 1.0  # before real arms are enabled, so that a second publisher is seen first
 SILENT_S = 1.0  # of the wall clock without a simulator's states, after which a closing graph has no arm to stop
 
@@ -46,6 +47,8 @@ class ControllerNode(Process):
         for name in frankas:
             self.listen(Clock, f"{name}/{topics.BUSY_UNTIL}", self._on_busy)
         self._busy_until_ns, self._oversleep_ns = 0, OVERSLEEP_NS * (len(frankas) == len(cell.arms))
+        any_dvrk = any(arm.spec.backend == "dvrk" for arm in cell.arms.values())
+        self._woke_ns, self._least_gap_ns = 0, round(DVRK_GAP * cell.period_s * 1e9) * any_dvrk
         self._deferred: Callable[[], None] | None = None
         on_joints, qos = (self._on_simulated_joints, RELIABLE) if self._lockstep else (self._on_joints, ANY)
         for name in cell.arms:  # last, so that a step sees every target that came with its joint states
@@ -114,11 +117,13 @@ class ControllerNode(Process):
             self._after_step()
 
     def _tick(self) -> None:
-        """One period of the wall clock. Late steps are made up at once, unless a driver has enough in hand."""
+        """One period of the wall clock. Late steps are made up, unless a driver has enough in hand."""
         controller, now_ns = self._controller, wall_ns()
         due_ns = max(self._time_ns + round(1e9 * controller.cell.period_s), now_ns - MAX_CATCH_UP_NS)
-        if (due_ns := max(due_ns, self._busy_until_ns)) > now_ns:
-            time.sleep((due_ns - now_ns + self._oversleep_ns) * 1e-9)
+        due_ns = max(due_ns, self._busy_until_ns)
+        if (early_ns := max(due_ns, self._woke_ns + self._least_gap_ns) - now_ns) > 0:
+            time.sleep((early_ns + self._oversleep_ns) * 1e-9)
+        self._woke_ns = wall_ns()
         self.wait(0)
         self._poses.look_up()
         self._time_ns = due_ns
