@@ -115,29 +115,40 @@ def test_when_commands_stop_a_franka_brakes_on_the_guarded_path_within_its_limit
     assert exact.clearances_m(run.arm, q, run.cell.anatomy["ball"].wall(run.arm)).min() > 0.0041
 
 
-@pytest.mark.parametrize("friction_n_m", [0.2, 1.0])
-def test_a_springy_arm_with_friction_keeps_its_port_and_does_not_hunt(connect, friction_n_m):
-    """The robot's own impedance, with the guard, the driver and MuJoCo in one loop."""
-    cell, simulated = franka_cell(anatomy={"ball": sphere()}), rig.cell(arm(backend="mujoco", tool={"mass": 0.4}))
-    plant = MujocoArm(simulated.arms["a"], 0.001)
-    plant.model.dof_frictionloss[:] = friction_n_m
-    fake, guard = FakeFranka(simulated.start, plant=plant), Rig(cell).guard
-    corners, steps = [[0.53, 0.02, 0.1], [0.47, -0.02, 0.09], [0.5, 0, 0], [0.52, 0.03, 0.11]], []
+def tour(connect, plant, corners):
+    """The guard, the driver and a plant in one loop. It must keep port and margin; returns the tips."""
+    cell, steps = franka_cell(anatomy={"ball": sphere()}), []
+    fake, guard, one = FakeFranka(rig.cell().start, plant=plant), Rig(cell).guard, cell.arms["a"]
 
     def exchange(state):
         if len(steps) < 5500:
-            steps.append(guard.step(state.q, [corners[min(3, len(steps) // 600)]]))
+            steps.append(guard.step(state.q, [corners[min(len(corners) - 1, len(steps) // 600)]]))
             driver.push(guard.stop_plan())
 
     driver = connect(fake, exchange, "fr3")
     driver.spin()
     fake.assert_at_rest_with_no_reflex("fr3")
-    q, one = np.array(fake.log), cell.arms["a"]
-    tips = cell.tips(q)[:, 0]
-    assert guard.fault is driver.fault is None and np.abs(tips[-1] - corners[-1]).max() < 0.0002
-    assert np.ptp(tips[-1000:], axis=0).max() < 0.00001
-    assert exact.port_errors_m(one, q).max() < 0.0005
-    assert exact.clearances_m(one, q, cell.anatomy["ball"].wall(one)).min() > 0.0037
+    q = np.array(fake.log)
+    assert guard.fault is driver.fault is None and exact.port_errors_m(one, q).max() < 0.0005
+    assert 0.0037 < exact.clearances_m(one, q, cell.anatomy["ball"].wall(one)).min() < 0.005
+    return cell.tips(q)[:, 0]
+
+
+@pytest.mark.parametrize("friction_n_m", [0.2, 1.0])
+def test_a_springy_arm_with_friction_keeps_its_port_and_does_not_hunt(connect, friction_n_m):
+    plant = MujocoArm(rig.cell(arm(backend="mujoco", tool={"mass": 0.4})).arms["a"], 0.001)
+    plant.model.dof_frictionloss[:] = friction_n_m
+    tips = tour(connect, plant, [[0.53, 0.02, 0.1], [0.47, -0.02, 0.09], [0.5, 0, 0], [0.52, 0.03, 0.11]])
+    assert np.abs(tips[-1] - [0.52, 0.03, 0.11]).max() < 0.0002 and np.ptp(tips[-1000:], axis=0).max() < 0.00001
+
+
+@pytest.mark.parametrize("ratio", [0.7, 1.5])
+def test_an_arm_that_goes_less_or_more_far_than_it_is_told_is_kept_on_the_path(connect, ratio):
+    """As franka-sim's does on a busy machine, where its physics and its network lose different amounts of time."""
+    start = rig.cell().start
+    plant = SimpleNamespace(step=lambda q_d: setattr(plant, "position", start + ratio * (q_d - start)))
+    tips = tour(connect, plant, [[0.53, 0.02, 0.03], [0.46, -0.02, 0.02], [0.5, 0, 0], [0.52, 0.03, 0.11]])
+    assert np.abs(tips[-1] - [0.52, 0.03, 0.11]).max() < 0.0002
 
 
 def test_a_view_that_a_late_command_has_overtaken_is_not_followed(connect):

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from graphs import Graph, hostile_script, write_cell, write_script
+from graphs import SOAK_S, Graph, has_ended, hostile_script, write_cell, write_script
 from keyhole import Cell
 from keyhole.episodes import exact
 from keyhole.loop import isolation
@@ -37,6 +37,17 @@ def discovery_as_in_a_lab(monkeypatch):
     own = {key: value for key, value in os.environ.items() if "PROFILES_FILE" not in key}
     own["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "SUBNET"
     monkeypatch.setattr(isolation, "isolated_environment", lambda domain: own | {"ROS_DOMAIN_ID": str(domain)})
+
+
+@pytest.fixture(autouse=True)
+def cores_kept_awake():
+    """A virtual machine's idle core can take milliseconds to wake. These loops yield to any other work."""
+    spin = ["chrt", "--idle", "0", "sh", "-c", "while :; do :; done"]
+    loops = [subprocess.Popen(["taskset", "-c", str(core), *spin]) for core in os.sched_getaffinity(0)]
+    yield
+    for loop in loops:
+        loop.kill()
+        loop.wait()
 
 
 @contextmanager
@@ -85,6 +96,23 @@ def test_a_robot_whose_clock_stalls_holds_the_controller_back(tmp_path):
     assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
 
 
+def test_stalls_of_the_loop_trip_no_reflex(tmp_path):
+    script = hostile_script(tmp_path, (0.53, 0.02, 0.17))
+    with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL), "--script", script) as graph:
+        dock(graph)
+        loop, random = graph.nodes()["a_loop"], np.random.default_rng(0)
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(80))  # or the stalls would be longer than meant
+        try:
+            for _ in range(round(5 * SOAK_S)):
+                loop.suspend()
+                time.sleep(random.uniform(0.001, 0.014))
+                loop.resume()
+                time.sleep(0.17)
+        finally:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+        assert graph.soak()["failures"] == []
+
+
 def test_the_launch_file_docks_and_runs_a_script(tmp_path):
     if not shutil.which("ros2"):
         pytest.skip("needs a full ROS 2 install, with this workspace built and sourced")
@@ -95,7 +123,7 @@ def test_the_launch_file_docks_and_runs_a_script(tmp_path):
     assert score["failures"] == [] and score["arms"]["a"]["min_clearance"] < 0.005
 
 
-@pytest.mark.parametrize("victim", ["controller", "a_franka", "recorder"])
+@pytest.mark.parametrize("victim", ["controller", "a_franka", "a_loop", "recorder", "starter"])
 def test_killing_a_process_leaves_the_arm_at_rest_outside_the_anatomy(tmp_path, victim):
     import pylibfranka
 
@@ -104,8 +132,12 @@ def test_killing_a_process_leaves_the_arm_at_rest_outside_the_anatomy(tmp_path, 
         dock(graph)
         graph.aim("a", (0.54, 0.02, 0.0))
         graph.status("a", lambda status: status.clearance < 0.009)
-        graph.nodes()[victim].kill()
-        assert f"the {victim} node died of SIGKILL" in graph.finish()["failures"]
+        nodes = graph.nodes()
+        (nodes | {"starter": graph.process})[victim].kill()
+        if victim != "starter":
+            said = "its 1 kHz loop died" if victim == "a_loop" else f"the {victim} node died of SIGKILL"
+            assert said in str(graph.finish()["failures"])
+        graph.until(lambda: all(map(has_ended, nodes.values())))
         state, arm = pylibfranka.Robot("127.0.0.1", pylibfranka.RealtimeConfig.kIgnore).read_once(), cell.arms["a"]
         assert np.abs(state.dq).max() < 0.002 and state.robot_mode == pylibfranka.RobotMode.Idle
         assert exact.clearances_m(arm, np.array([state.q]), cell.anatomy["liver"].wall(arm))[0] > 0.0037
