@@ -43,7 +43,7 @@ class Reading(NamedTuple):
 class Link:
     """One end of the pair. Only the node and its own child hold them, so pickles are safe.
 
-    Plans and readings go as plain lists, which pickle ten times as fast as arrays and named tuples.
+    Plans and readings go as plain lists, which pickle much faster than arrays and named tuples.
     """
 
     def __init__(self, end: socket.socket) -> None:
