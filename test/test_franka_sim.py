@@ -113,6 +113,24 @@ def test_stalls_of_the_loop_trip_no_reflex(tmp_path):
         assert graph.soak()["failures"] == []
 
 
+def test_after_a_reflex_the_arm_withdraws_and_docks_again(tmp_path):
+    with franka_sim(tmp_path), Graph(tmp_path, "up", write_cell(tmp_path, CELL)) as graph:
+        dock(graph)
+        graph.aim("a", (0.55, 0.02, 0.0))
+        graph.status("a", lambda status: status.clearance < 0.02)
+        (loop := graph.nodes()["a_loop"]).suspend()
+        time.sleep(0.035)
+        loop.resume()
+        graph.status("a", state="fault", reason="reflex")
+        graph.streams.clear()
+        graph.command("a", "withdraw")
+        graph.status("a", mode="free", reason="send dock")
+        graph.command("a", "dock")
+        graph.status("a", mode="inserted")
+        score = graph.finish(interrupt=True)
+    assert len(score["failures"]) == 1 and score["arms"]["a"]["max_port_error"] < 0.0005
+
+
 def test_the_launch_file_docks_and_runs_a_script(tmp_path):
     if not shutil.which("ros2"):
         pytest.skip("needs a full ROS 2 install, with this workspace built and sourced")
