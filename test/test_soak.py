@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+import msgspec
 import numpy as np
 import polars
 import psutil
@@ -21,6 +22,10 @@ CELL = {
     "arms": {"a": rig.arm(backend="mujoco")},
     "anatomy": {"liver": {"phantom": "liver", "pose": {"xyz": [0.5, 0, 0.04]}}},
 }
+# viser counts a tab as a viewer only once it has said where its camera is.
+CAMERA = {"type": "ViewerCameraMessage", "wxyz": (1.0, 0.0, 0.0, 0.0), "fov": 1.0, "near": 0.01, "far": 10.0}
+CAMERA |= {"position": (1.0, 1.0, 1.0), "look_at": (0.0, 0.0, 0.0), "up_direction": (0.0, 0.0, 1.0)}
+CAMERA |= {"image_height": 600, "image_width": 800}
 MAX_GROWTH_BYTES = 5e6
 ROUND_S = 120
 
@@ -45,10 +50,11 @@ def open_tab(graph):
     def loads():
         """The port opens before the console is built, and a page from then is reloaded."""
         tab, sizes = connect(f"ws://127.0.0.1:{console_port(graph)}/", **options), []
+        tab.send(msgspec.msgpack.encode(CAMERA))
         threading.Thread(target=read, args=(tab, sizes), daemon=True).start()
-        end_s = time.monotonic() + 10
-        graph.until(lambda: len(sizes) > 10 or time.monotonic() > end_s)
-        return len(sizes) > 10
+        end_s = time.monotonic() + 30
+        graph.until(lambda: len(sizes) > 20 or time.monotonic() > end_s)
+        return len(sizes) > 20  # the scene comes in about ten, and the plots then twice a second
 
     graph.until(loads, "the console's updates")
 
