@@ -222,3 +222,16 @@ def test_a_fixture_from_another_package_is_found_by_its_entry_point(tmp_path, mo
     (tmp_path / "lab-1.dist-info/entry_points.txt").write_text("[keyhole.fixtures]\nlab_bowl = test_fixtures:Bowl\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert isinstance(rig.cell(fixtures={"mine": {"type": "lab_bowl", "floor": 0.07}}).rules["mine"][0], Custom)
+
+
+@pytest.mark.parametrize("robot", ROBOTS)
+def test_a_cone_holds_a_shaft_that_starts_exactly_on_its_axis(robot):
+    """What is left across the axis is then only rounding, which can point along it."""
+    random = np.random.default_rng(0)
+    for k in range(12):
+        tip = [0.5, 0, random.uniform(0.07, 0.12)] if k % 2 else START + random.uniform(-0.005, 0.005, 3)
+        run = Rig(rig.cell(arm(robot=robot, start={"tip": list(tip)}, port={"xyz": list(PORT), "max_tilt": 0.15})))
+        run.go([0.53, 0.01, 0.08], 1.5)
+        assert exact.tilts_rad(run.arm, run.variables(), run.arm.start_direction).max() == pytest.approx(
+            0.15, abs=0.002
+        )

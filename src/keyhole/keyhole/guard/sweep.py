@@ -33,6 +33,7 @@ Sweep = tuple[Vec, Vec, Vec, Vec, Vec, Vec]
 Probe = tuple[float, float, float, float, float, Vec]
 
 PRECISION_M = 1e-6
+ON_AXIS_M = 1e-9  # a smaller offset from a cone's axis is rounding, and may point along it
 SHORT_M = 0.004  # a sweep under this long is searched in one piece
 
 
@@ -124,7 +125,8 @@ def probe(kind: int, mine: Sweep, other: Sweep, s: float) -> Probe:
         distance = dot(normal, sub(along(a, ab, u), other[0]))
     elif kind == CONE:
         # The far end's depth inside a cone whose apex is the near end.
-        outward = unit(along(ab, other[0], -dot(ab, other[0])))[0]
+        outward, off_axis = unit(along(ab, other[0], -dot(ab, other[0])))
+        outward = outward if off_axis > ON_AXIS_M else ZERO
         normal = along(scale(other[0], other[1][0]), outward, -other[1][1])
         u, distance, drift = 1.0, dot(normal, ab), velocity_of(mine, 0.0, s)
     else:
